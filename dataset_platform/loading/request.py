@@ -125,7 +125,8 @@ def _check_cursor_range(dataset: DatasetSpec, request: LoadRequest) -> None:
     config = dataset.config
     if request.full or request.mode:
         raise ConfigError("A range of the cursor goes with neither a full refresh nor another mode.")
-    if not isinstance(config.source, PulledSource) or config.is_full_extract or config.follows_change_log:
+    follows_changes = config.follows_change_log or config.follows_parent
+    if not isinstance(config.source, PulledSource) or config.is_full_extract or follows_changes:
         raise ConfigError(f"{dataset.id} is not pulled by a cursor column, so it has no range to pull again.")
     from dataset_platform.sources.pulls.cursors import range_points
 
@@ -168,7 +169,8 @@ def data_loss_warning(dataset: DatasetSpec, request: LoadRequest) -> str | None:
     """What the options would remove that the YAML alone would not, so that the user can be asked first."""
     config = dataset.config
     replaces = request.mode is not None and LOAD_MODES[request.mode].replaces and not config.load_mode.replaces
-    keeps_rows = config.load_mode.keeps_history and (not config.is_derived or config.is_full_extract)
+    reads_new_rows = any(selection.rows == "new" for selection in config.selections.values())
+    keeps_rows = config.load_mode.keeps_history and not reads_new_rows
     if keeps_rows or not (replaces or request.full):
         return None
     check_request(in_requested_mode(dataset, request), request)

@@ -206,7 +206,7 @@ def _rebuild_effects(
         return
     if config.load_mode.replaces:
         yield effect("source", "informs", "Its next run rebuilds the table.")
-    elif source.is_incremental:
+    elif any(selection.rows == "new" for selection in source.selections.values()):
         text = f"Its next run rebuilds the table, or is refused if that would lose rows. {_TABLE_PLAN_SHOWS} which."
         yield effect("source", "warns", text)
 

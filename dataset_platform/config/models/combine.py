@@ -1,6 +1,6 @@
 """The `source` section of type `combine`: union, deduplicate, join and aggregate datasets without code."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -114,6 +114,8 @@ class ScoreTerm(Section):
 
 class CombineSource(DerivedSource):
     """The union of several datasets, optionally merged into one record per key."""
+
+    connection: ClassVar[None] = None
 
     type: Literal["combine"]
     """The source type."""

@@ -291,6 +291,9 @@ def _validate_connection(source_type: str, name: str | None, connections: Mappin
         return
     connection_type = connections[name].type
     expected = "files" if connection_type in sections_by_type(FileConnection) else connection_type
-    if source_type != expected:
+    if source_type == "python":
+        if connection_type != "rest":
+            yield ("source", "connection"), f"{name} has type {connection_type}, and a function takes only rest"
+    elif source_type != expected:
         message = f"{name} is a connection of type {connection_type}, so source.type must be {expected}"
         yield ("source", "connection"), message

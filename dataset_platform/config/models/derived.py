@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, model_validator
 
@@ -80,11 +80,6 @@ class DerivedSource(Section):
     """Metadata columns to add to each row."""
 
     @property
-    def connection(self) -> None:
-        """A derived source has no connection. The property lets callers ask any source for one."""
-        return None
-
-    @property
     def selections(self) -> dict[str, RowSelection]:
         """The rows to read from each input, by the input's id in lower case."""
         raise NotImplementedError
@@ -98,6 +93,12 @@ def validate_derived_source(config: "DatasetConfig", source: DerivedSource) -> V
     """The load mode must insert rows and, in an incremental dataset, keep the results of earlier runs."""
     if not config.load_mode.inserts_rows:
         yield ("load", "mode"), f"{config.mode} inserts no rows, so it cannot build a derived dataset. Use upsert"
+    if isinstance(source, PythonSource) and source.keep_cursor:
+        if any(selection.rows == "new" for selection in source.selections.values()):
+            yield ("source", "keep_cursor"), "does not go with rows: new, which keeps a position of its own"
+        elif config.load_mode.replaces:
+            yield ("load", "mode"), f"{config.mode} would keep only the latest run's rows, since it has keep_cursor"
+        return
     if not source.is_incremental:
         return
     if config.load.mode is None:
@@ -159,6 +160,8 @@ def _find_cycle(
 class QuerySource(DerivedSource):
     """A SQL query over other datasets."""
 
+    connection: ClassVar[None] = None
+
     type: Literal["query"]
     """The source type."""
     sql: SqlQuery = ""
@@ -213,12 +216,16 @@ _FunctionPath = Annotated[
 
 
 class PythonSource(DerivedSource):
-    """A Python function over other datasets."""
+    """A Python function over other datasets, a connection or both."""
 
     type: Literal["python"]
     """The source type."""
     function: _FunctionPath
-    """FILE.py:NAME, relative to the project. The function takes each input by name as a LazyFrame, and returns one."""
+    """FILE.py:NAME, relative to the project. The function takes each input by name as a LazyFrame."""
+    connection: str | None = None
+    """A connection of type rest. The function gets a client for it as the parameter `connection`."""
+    keep_cursor: bool = False
+    """Give the function the parameter `cursor`, whose `value` commits with the rows. Runs then add to the table."""
     inputs: Inputs = Field(default_factory=dict)
     """The ids of the input datasets, or a mapping that selects rows from each."""
     assets: Annotated[tuple[Annotated[str, Field(pattern=r"^[\w.-]+(/[\w.-]+)*$")], ...], ONE_OR_MANY] = ()
@@ -227,6 +234,22 @@ class PythonSource(DerivedSource):
     @property
     def selections(self) -> dict[str, RowSelection]:
         return {name.lower(): selection for name, selection in self.inputs.items()}
+
+    @property
+    def is_incremental(self) -> bool:
+        return self.keep_cursor or super().is_incremental
+
+    @property
+    def given_parameters(self) -> dict[str, str]:
+        """The function's parameters other than its inputs, each with the key that asks for it."""
+        keys = {"connection": "connection", "cursor": "keep_cursor"}
+        return {parameter: key for parameter, key in keys.items() if getattr(self, key)}
+
+    @model_validator(mode="after")
+    def _has_distinct_parameters(self) -> Self:
+        if taken := self.given_parameters.keys() & self.inputs.keys():
+            raise ValueError(f"{min(taken)} would name two parameters of the function. Rename that input")
+        return self
 
 
 def validate_function(config: "DatasetConfig", root: Path) -> Violations:
@@ -252,3 +275,6 @@ def validate_function(config: "DatasetConfig", root: Path) -> Violations:
     parameters = {argument.arg for argument in (*function.args.args, *function.args.kwonlyargs)}
     if missing := set(config.source.inputs) - parameters:
         yield ("source", "inputs"), f"{name}() has no parameter {', '.join(sorted(missing))}"
+    for parameter, key in config.source.given_parameters.items():
+        if parameter not in parameters:
+            yield ("source", key), f"{name}() has no parameter {parameter}"

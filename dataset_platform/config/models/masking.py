@@ -3,7 +3,7 @@
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -158,6 +158,8 @@ class MaskingRule(Section):
 
 class MaskedSource(DerivedSource):
     """A masked copy of another dataset."""
+
+    connection: ClassVar[None] = None
 
     type: Literal["masked"]
     """The source type."""

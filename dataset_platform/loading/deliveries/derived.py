@@ -4,6 +4,7 @@ What the run has read of its inputs is committed together with the rows that it 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
@@ -23,6 +24,7 @@ from dataset_platform.loading.delivery import Delivery, LoadItem
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import DerivedResult
 from dataset_platform.sources.derived.upstream_status import UpstreamStatus
+from dataset_platform.sources.pulls.fingerprints import fingerprints_differ, origin_fingerprint
 from dataset_platform.store.external_changes import raise_on_external_change
 
 _COMPUTING_MODULES = {
@@ -43,6 +45,13 @@ class DerivedDeliveries:
         self._is_preview = is_preview
         self._upstream = UpstreamStatus(context.dataset, context.pending.base)
         self._traced_inputs: list[tuple[InputTable, dict[str, str]]] = []
+        source = context.config.source
+        project = context.dataset.project
+        self._keeps_cursor = isinstance(source, PythonSource) and source.keep_cursor
+        self._cursor: str | None = None
+        self._origin = None
+        if self._keeps_cursor and source.connection:
+            self._origin = origin_fingerprint(project.connection(source.connection), project.root)
         self.items: list[LoadItem] = []
 
     def will_clear_table(self) -> bool:
@@ -68,11 +77,31 @@ class DerivedDeliveries:
             raise_on_external_change(table.snapshot)
         rebuilds = self.will_clear_table()
         if rebuilds or self._is_preview or self._is_worth_a_run():
+            if self._keeps_cursor and not rebuilds and not context.request.full:
+                self._cursor = self._cursor_to_resume()
             yield from self._run(rebuilds=rebuilds)
         else:
             log.debug("no input has changed")
         if not context.report.rejected_files:
             context.pending.record_handled_triggers(self._upstream.triggers(context.request.outside))
+
+    def _cursor_to_resume(self) -> str | None:
+        """The function's stored cursor. Starting without one is safe only if rows that come again have a key."""
+        context = self._context
+        last_run = context.pending.ledger_state.derived
+        advice = [Advice("full", "To start over")]
+        if last_run is None or last_run.cursor is None:
+            reason = "The table was built without a cursor"
+        elif fingerprints_differ(last_run.origin, self._origin) and not context.request.force:
+            reason = "The connection leads to another server than the cursor is from"
+            advice.append(Advice("force", "To go on from where it stands"))
+        else:
+            return last_run.cursor
+        if context.pending.row_count:
+            if not context.mode.needs_key:
+                raise PlatformError(f"{reason}.", advice=advice)
+            context.add_note(f"{reason}, so the function started from the beginning.")
+        return None
 
     def _is_worth_a_run(self) -> bool:
         """A dataset that accumulates snapshots runs whenever it is asked to. Any other would only repeat itself."""
@@ -100,7 +129,8 @@ class DerivedDeliveries:
                 return
         if untraceable:
             self._check_no_row_is_outdated(untraceable, result)
-        context.pending.set_derived_state(upstream.consumption_after_run(rebuilds))
+        state = upstream.consumption_after_run(rebuilds)
+        context.pending.set_derived_state(state.model_copy(update={"cursor": result.cursor, "origin": self._origin}))
 
     def _compute(self, *, rebuilds: bool) -> DerivedResult:
         context = self._context
@@ -110,6 +140,7 @@ class DerivedDeliveries:
         inputs = self._upstream.inputs
         place = ", ".join(table.id for table in inputs)
         result = DerivedResult(source.type, place, scratch, lambda count: progress(f"Computing: {count:,} rows"))
+        result.cursor = self._cursor
         progress("Computing")
         try:
             with log.step("compute", type=source.type, rebuilds=rebuilds):
@@ -127,15 +158,19 @@ class DerivedDeliveries:
         return result
 
     def _deliver(self, result: DerivedResult, *, rebuilds: bool) -> Iterator[Delivery]:
-        """An empty result is a valid result, so neither `allow_empty` nor the shrink guard applies."""
+        """An empty result is valid. `allow_empty` and the shrink guard apply only to what a connection gave."""
         context = self._context
-        item = LoadItem.from_rows(result, is_snapshot=context.config.is_full_extract)
+        is_snapshot = context.config.is_full_extract or (self._keeps_cursor and context.request.full)
+        is_guarded = bool(context.config.source.connection and context.pending.row_count and is_snapshot)
+        item = LoadItem.from_rows(result, is_snapshot=is_snapshot)
         self.items = [item]
         context.report.files = [item.report]
         if rebuilds:
             delivery = Delivery([item], clears_table=True, resets_schema=True)
         else:
             delivery = Delivery([item], deleted_keys=partial(keys_to_delete, context, self._traced_inputs, result))
+        if is_guarded:
+            delivery = replace(delivery, requires_rows=rebuilds, guards_shrinking=True)
         yield delivery
         if delivery.was_applied:  # after a reset of the schema, the table's former columns are no news
             former_columns = context.pending.base.columns
@@ -145,6 +180,9 @@ class DerivedDeliveries:
         """Whether the latest batch was this very result, where it would be the whole table or be added again."""
         context = self._context
         pending = context.pending
+        if self._keeps_cursor and not context.request.full:
+            is_repeated = result.cursor == self._cursor and context.repeats_latest_batch(result.sha256)
+            return result.is_empty or is_repeated
         if context.request.force:
             return False
         if rebuilds:

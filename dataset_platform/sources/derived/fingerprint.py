@@ -29,7 +29,7 @@ from dataset_platform.store.ledger.fingerprints import literal_text, ordered_set
 
 SOURCE_FIELDS = (
     *("format", "add_columns", "type"),
-    *("sql", "function", "inputs", "assets"),
+    *("sql", "function", "inputs", "assets", "connection", "keep_cursor"),
     *("dataset", "rule"),
     *("datasets", "key", "match_any", "survive", "null_updated_at", "aggregates"),
     *("computed", "scores", "where", "order", "limit", "placeholders", "real_keys"),

@@ -1,12 +1,15 @@
-"""Computes a source of type `python`: it calls a function of the user's project, from LazyFrames to a LazyFrame."""
+"""Computes a source of type `python`: it calls a function of the user's project, and collects its rows."""
 
+import json
 import re
 import sys
 import traceback
 import types
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from polars.exceptions import PanicException
@@ -14,14 +17,16 @@ from polars.exceptions import PanicException
 from dataset_platform import log
 from dataset_platform.config.models.derived import COMPUTE_OVER_ALL_ROWS, KEEP_EACH_RESULT, PythonSource
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.connections.context import ConnectionContext, connection_context
 from dataset_platform.db.duckdb_sandbox import BATCH_ROWS
 from dataset_platform.errors import Rejected, SourceError, is_disk_full
 from dataset_platform.sources.derived.fingerprint import code_files
 from dataset_platform.sources.derived.function_access import running_function_of
+from dataset_platform.sources.derived.function_client import Client, Cursor, cursor_text
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.result import DerivedResult
 
-UserFunction = Callable[..., pl.LazyFrame | pl.DataFrame]
+UserFunction = Callable[..., Any]
 
 SAMPLE_ROWS = 500
 _MODULE_NAME = "dsp_function"
@@ -42,14 +47,29 @@ def compute(
     tables = {table.id.lower(): table for table in inputs}
     frames = {parameter: tables[parameter.lower()].scan() for parameter in source.inputs}
     files = code_files(root, source)
-    with running_function_of(dataset), _running_user_code(root, source.function), _unloading_after(root, files[1:]):
-        function = _load_function(root, source.function)
+    connection = connection_context(dataset.project, source.connection) if source.connection else None
+    cursor = Cursor(json.loads(result.cursor or "null"))
+    with ExitStack() as stack:
+        given: dict[str, object] = {"cursor": cursor} if source.keep_cursor else {}
+        if connection:
+            stack.enter_context(connection.redacting_errors())
+            given["connection"] = stack.enter_context(closing(Client(connection)))
+        stack.enter_context(running_function_of(dataset))
+        stack.enter_context(_running_user_code(root, source.function, connection))
+        stack.enter_context(_unloading_after(root, files[1:]))
+        function = partial(_load_function(root, source.function), **given)
         returned = function(**frames)
-        if not isinstance(returned, pl.LazyFrame | pl.DataFrame):
-            raise SourceError(f"{source.function} returned a {type(returned).__name__}, not a Polars LazyFrame.")
-        _collect(returned.lazy(), result)
-
         incremental = [parameter for parameter in source.inputs if tables[parameter.lower()].is_incremental]
+        if isinstance(returned, pl.LazyFrame | pl.DataFrame):
+            _collect(returned.lazy(), result)
+        elif isinstance(returned, list | Iterator) and not incremental:
+            result.add_records(_records(returned))
+        else:
+            wanted = "a Polars LazyFrame" if incremental else "a Polars LazyFrame, a list of dicts or a generator"
+            raise SourceError(f"{source.function} returned a {type(returned).__name__}, not {wanted}.")
+        if source.keep_cursor:
+            result.cursor = cursor_text(cursor, connection)
+
         must_be_row_by_row = incremental and not dataset.config.load_mode.appends
         # The check calls the function again, which may have side effects. So it needs a suspicion first.
         if must_be_row_by_row and _mentions_cross_row_method(files):
@@ -83,8 +103,17 @@ def _collect(frame: pl.LazyFrame, result: DerivedResult) -> None:
         result.add(pl.DataFrame(schema=schema))
 
 
+def _records(parts: Iterable[object]) -> Iterator[Mapping[str, Any]]:
+    """Each part is a record, or a list of records such as a page."""
+    for part in parts:
+        for record in part if isinstance(part, list) else [part]:
+            if not isinstance(record, Mapping):
+                raise TypeError(f"a record must be a dict, not a {type(record).__name__}")
+            yield record
+
+
 @contextmanager
-def _running_user_code(root: Path, reference: str) -> Iterator[None]:
+def _running_user_code(root: Path, reference: str, connection: ConnectionContext[Any] | None) -> Iterator[None]:
     """Let the code import the project's files, keep its prints out of a command's JSON, and report its errors."""
     sys.path.insert(0, str(root))
     try:
@@ -95,7 +124,8 @@ def _running_user_code(root: Path, reference: str) -> Iterator[None]:
     except (Exception, PanicException, SystemExit) as error:
         if is_disk_full(error):
             raise
-        detail = " ".join(str(error).partition("\n\nResolved plan")[0].split())[:1000]
+        text = str(error).partition("\n\nResolved plan")[0]
+        detail = " ".join((connection.redact(text) if connection else text).split())[:1000]
         reason = f"{reference} raised {type(error).__name__}{_location_in_project(root, error)}."
         raise SourceError(reason, detail or None) from None
     finally:
@@ -143,7 +173,8 @@ def _works_across_rows(
 
     def call_with(new_rows: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
         arguments = {**frames, **{name: rows.lazy() for name, rows in new_rows.items()}}
-        return function(**arguments).lazy().collect()
+        rows: pl.DataFrame = function(**arguments).lazy().collect()
+        return rows
 
     try:
         second_result = call_with(second_half)

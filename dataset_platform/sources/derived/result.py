@@ -2,9 +2,14 @@
 
 import hashlib
 import io
+import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -13,11 +18,15 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.readers.arrow_types import polars_compatible_schema
 from dataset_platform.readers.byte_source import ByteSource
+from dataset_platform.readers.json.codec import JSON_DECODER, encode_json
 from dataset_platform.readers.parsed_file import ParsedFile, RawChunk, check_column_count
+from dataset_platform.readers.records import RecordChunk, read_records
+from dataset_platform.readers.shapes import JsonNumber
 from dataset_platform.schema.columns import LINE
 from dataset_platform.store.ledger.fingerprints import literal_text
 from dataset_platform.store.spool import Spool
 
+_CHUNK_RECORDS = 5_000
 _DTYPE_LABELS: dict[pl.DataType, str] = {
     pl.Null(): "Null",
     pl.Boolean(): "Boolean",
@@ -45,7 +54,7 @@ _DTYPE_LABELS: dict[pl.DataType, str] = {
 class DerivedResult:
     """The rows of one run, spooled to disk. It implements `Loadable`.
 
-    A `compute` function sets `headers` and calls `add`, or calls `add_batches`.
+    A `compute` function sets `headers` and calls `add`, or calls `add_batches`, or `add_records`.
     """
 
     original_path = None
@@ -66,6 +75,10 @@ class DerivedResult:
         """Whether an input has a column without a type yet. The type of an all-null result column is then arbitrary."""
         self.prepared_columns: set[str] = set()
         """The columns whose preparation steps have already run."""
+        self.cursor: str | None = None
+        """With `source.keep_cursor`, as JSON: where the function starts, and afterwards where it ended."""
+        self.record_count = 0
+        self._records_path = scratch / f"records-{time.time_ns()}.jsonl"
         self._progress = progress
         self._all_null_columns: set[str] = set()
         self._row_hash_sum = 0
@@ -95,6 +108,20 @@ class DerivedResult:
         if not self.rows.count:
             self.add(pl.DataFrame(schema.empty_table()))
 
+    def add_records(self, records: Iterable[Mapping[str, Any]]) -> None:
+        """Add JSON records instead of rows. Their columns and types are inferred as for a JSON file."""
+        with self._records_path.open("ab") as file:
+            for line in map(_record_json, records):
+                self.size += file.write(line + b"\n")
+                self._row_hash_sum += int.from_bytes(hashlib.sha256(line).digest()[:16])
+                self.record_count += 1
+                if self.record_count % 100 == 0:
+                    self._progress(self.record_count)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.rows.count and not self.record_count
+
     @property
     def sha256(self) -> str:
         """A hash of the headers, the types and the rows in any order.
@@ -110,13 +137,50 @@ class DerivedResult:
         parsed_file = ParsedFile(
             list(self.headers), self._chunks, "typed", prepared_headers=self.prepared_columns, unit="row"
         )
+        if not self.headers:
+            parsed_file = read_records(self._record_chunks, "json").with_full_schema()
         return [ByteSource(self.name, io.BytesIO, self.size, self.size, is_pull=True, parsed_file=parsed_file)]
+
+    def _record_chunks(self) -> Iterator[RecordChunk]:
+        if not self.record_count:
+            return
+        with self._records_path.open("rb") as file:
+            first = 1
+            while values := [JSON_DECODER.decode(line.decode()) for line in islice(file, _CHUNK_RECORDS)]:
+                yield RecordChunk(list(range(first, first + len(values))), values)
+                first += len(values)
 
     def _chunks(self) -> Iterator[RawChunk]:
         untyped_columns = self._all_null_columns if self.has_untyped_inputs else set()
         nulls = [pl.lit(None).alias(name) for name in untyped_columns]
         for rows in self.rows.chunks():
             yield RawChunk.from_frame(rows.with_columns(nulls))
+
+
+def _record_json(record: Mapping[str, Any]) -> bytes:
+    """A lone surrogate stays an escape, and makes its row invalid."""
+    try:
+        return json.dumps(record, allow_nan=False).encode()
+    except (TypeError, ValueError):
+        return encode_json(_as_json_value(record)).encode(errors="backslashreplace")
+
+
+def _as_json_value(value: object) -> object:
+    """A decimal keeps its digits, a time becomes ISO text, and NaN becomes null."""
+    match value:
+        case Mapping():
+            return {str(key): _as_json_value(item) for key, item in value.items()}
+        case list() | tuple():
+            return list(map(_as_json_value, value))
+        case Decimal() | float() if value != value:
+            return None
+        case Decimal():
+            return JsonNumber(value)
+        case date():
+            return value.isoformat()
+        case str() | int() | float() | None:
+            return value
+    raise TypeError(f"a record has a value of type {type(value).__name__}, which JSON cannot hold")
 
 
 def _sum_of_row_hashes(rows: pl.DataFrame) -> int:

@@ -136,6 +136,10 @@ class DerivedState(BaseModel):
     """Whether the table holds results of earlier full runs, which no rebuild can reproduce."""
     masked_by: tuple[str, ...] | None = None
     """The `scope` of each masked dataset that its rows came through, including itself. Older states have none."""
+    cursor: str | None = None
+    """With `source.keep_cursor`: the value that the function left, as JSON."""
+    origin: str | None = None
+    """Fingerprint of the server that the cursor is a position in."""
 
 
 class UndoPoint(BaseModel):
