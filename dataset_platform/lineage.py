@@ -17,7 +17,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.config.sql import DIALECT, parse_sql
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.schema.names import loose_name
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import table_to_read
 
 if TYPE_CHECKING:  # sqlglot is slow to import, so each function imports it
     from sqlglot import exp
@@ -69,7 +69,7 @@ def result_origins(source: QuerySource | CombineSource, schemas: InputSchemas) -
 
 def _dataset_origins(dataset: DatasetSpec) -> Iterator[tuple[str, ColumnOrigin]]:
     source = dataset.config.source
-    schemas = {upstream.id: list(Snapshot(upstream.table_folder).columns) for upstream in dataset.inputs}
+    schemas = {upstream.id: list(table_to_read(upstream).columns) for upstream in dataset.inputs}
     if isinstance(source, QuerySource | CombineSource):
         yield from result_origins(source, schemas)
     elif isinstance(source, MaskedSource):

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 def alert_after(dataset: DatasetSpec) -> None:
     """Send the alerts that are due. It never raises, and a slow send continues after this process has ended."""
-    if not dataset.project.platform.alerts.can_send or not dataset.project.environment.allows("alerts"):
+    if not dataset.project.sends_alerts:
         return
     try:  # imported here, so that a project without alerts does not wait for it
         from dataset_platform.alerts.sending import is_anything_due

@@ -194,6 +194,7 @@ class _SendThread(threading.Thread):
 
 def send_alert(alert: Alert, recipient: str, project: ProjectConfig) -> None:
     """Send one message, or raise AlertNotSent."""
+    project.environment.require("alerts")
     settings = project.platform.alerts
     if reason := unreachable_reason(recipient, settings):
         raise AlertNotSent(reason)

@@ -22,7 +22,7 @@ from dataset_platform.privacy.tags.classification import classified_table, perso
 from dataset_platform.privacy.tags.detection import TagSuggestion
 from dataset_platform.sources.connectors import DiscoveredObject, discover_objects
 from dataset_platform.sources.files.source_file import named_file
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import table_to_read
 
 _TEMPLATE_FILES = {
     "platform.yaml": "platform.yaml",
@@ -173,7 +173,7 @@ class TaggingResult:
 def tag(dataset: DatasetSpec, selection: Sequence[str], action: Literal["suggest", "write", "remove"]) -> TaggingResult:
     """Suggest, write or remove column tags. `selection` has COLUMN, COLUMN=TAG, `all` or `unclassified`."""
     config = dataset.config
-    snapshot = Snapshot(dataset.table_folder)
+    snapshot = table_to_read(dataset)
     columns = list(dict.fromkeys([*snapshot.columns, *config.columns]))
     unclassified = classified_table(dataset, snapshot).unclassified
     choices = tagging.parse_tag_choices(selection or columns, columns, unclassified)

@@ -52,11 +52,11 @@ def restore_refused_files(dataset: DatasetSpec) -> list[str]:
     if load_id is None:
         return []
     restored = []
-    for report_path in sorted((dataset.dropzone / "rejected").glob(f"*{REPORT_SUFFIX}")):
+    for report_path in sorted((dataset.archive / "rejected").glob(f"*{REPORT_SUFFIX}")):
         rejected = report_path.with_name(report_path.name.removesuffix(REPORT_SUFFIX))
         name = _original_name(report_path, load_id)
-        if name and rejected.is_file() and not (dataset.dropzone / name).exists():
-            rejected.rename(dataset.dropzone / name)
+        if name and rejected.is_file() and not (dataset.archive / name).exists():
+            rejected.rename(dataset.archive / name)
             report_path.unlink()
             restored.append(name)
     return restored

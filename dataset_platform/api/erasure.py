@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dataset_platform.api.caller import Caller, finish, send_alerts
 from dataset_platform.api.changes import run_change
+from dataset_platform.api.environments import reach_development_lakes
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.lifecycle.erasure import commands
 from dataset_platform.lifecycle.erasure import unblock as unblocking
@@ -12,7 +13,7 @@ from dataset_platform.lifecycle.erasure.criteria import SqlCriteria
 from dataset_platform.lifecycle.erasure.person import PersonResult, PersonSearch
 from dataset_platform.lifecycle.erasure.run import ErasureRun
 from dataset_platform.store.ledger.blocklist import BlocklistEntry
-from dataset_platform.store.reports.report import Report
+from dataset_platform.store.reports.report import Message, Report
 
 
 def erase(dataset: DatasetSpec, caller: Caller, where: str) -> Report:
@@ -26,7 +27,9 @@ def erase(dataset: DatasetSpec, caller: Caller, where: str) -> Report:
             plan = dry_run.plan()
             if dry_run.may_change_anything:
                 caller.ask(plan.text)
-    return finish(dataset, caller, commands.erase(dataset, caller.request(), criteria, plan))
+    report = commands.erase(dataset, caller.request(), criteria, plan)
+    report.notes += map(Message.plain, _notes_on_environments(dataset.project))
+    return finish(dataset, caller, report)
 
 
 def erase_person(project: ProjectConfig, caller: Caller, tag: str, value: str) -> PersonResult:
@@ -35,9 +38,16 @@ def erase_person(project: ProjectConfig, caller: Caller, tag: str, value: str) -
     if caller.confirm:
         caller.ask(search.describe_erasure())
     result = search.erase()
+    result.notes += _notes_on_environments(project)
     for dataset in project.datasets()[0]:
         send_alerts(dataset, caller)
     return result
+
+
+def _notes_on_environments(project: ProjectConfig) -> list[str]:
+    if project.environment.is_development:
+        return [f"This reached only the tables of {project.environment_name}. Production's are unchanged."]
+    return reach_development_lakes(project)
 
 
 def export_person(project: ProjectConfig, caller: Caller, tag: str, value: str, output: Path) -> PersonResult:

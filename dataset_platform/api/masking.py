@@ -25,6 +25,7 @@ def mask(
     moved: bool = False,
 ) -> MaskingReport:
     """Overwrite a database's tables with their masked values. An unfinished job is resumed, unless `new` is set."""
+    project.environment.require("masking_in_place")
     request = MaskRequest(connection, rule, caller.started_by, tables, mode, backup=backup, is_new=new, has_moved=moved)
     return run.mask(project, request, caller.ask, caller.progress)
 
@@ -40,6 +41,7 @@ def rollback(
     moved: bool = False,
 ) -> MaskingReport:
     """Write the original values of a backup back into the database."""
+    project.environment.require("masking_in_place")
     return run.roll_back(
         project,
         connection,

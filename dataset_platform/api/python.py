@@ -13,6 +13,7 @@ import polars as pl
 
 from dataset_platform import api, log
 from dataset_platform.api.caller import Caller
+from dataset_platform.api.environments import follow_erasures
 from dataset_platform.config.loader.environments import chosen_environment
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.environments import BASE
@@ -77,7 +78,7 @@ class Project:
             self._config()  # an unknown name fails here
 
     def _config(self) -> ProjectConfig:
-        return ProjectConfig(self.root, self.env)
+        return follow_erasures(ProjectConfig(self.root, self.env))
 
     def dataset(self, dataset_id: str) -> Dataset:
         return Dataset(self._config().dataset(dataset_id))
@@ -137,6 +138,7 @@ class Dataset:
     def _spec(self) -> DatasetSpec:
         """Every access to the table comes through here, so that a Python dataset's function cannot bypass grants."""
         check_function_may_open(self._unchecked_spec)
+        follow_erasures(self._unchecked_spec.project)
         return self._unchecked_spec
 
     @property

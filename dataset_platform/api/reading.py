@@ -24,7 +24,7 @@ from dataset_platform.store.delta.delta_log import available_versions
 from dataset_platform.store.quarantine import scan_quarantine
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import Snapshot, folder_to_read, table_to_read
 
 
 def describe(dataset: DatasetSpec) -> dict[str, Any]:
@@ -40,14 +40,13 @@ def search(project: ProjectConfig, datasets: Iterable[DatasetSpec], filters: Cat
 
 def snapshot(dataset: DatasetSpec) -> Snapshot:
     """The latest version of the table, to read from."""
-    return Snapshot(dataset.table_folder)
+    return table_to_read(dataset)
 
 
 def snapshot_at(dataset: DatasetSpec, version: int) -> Snapshot | None:
     """An earlier version of the table, or None if it has been cleaned up."""
-    if version not in available_versions(dataset.table_folder):
-        return None
-    return Snapshot(dataset.table_folder, version)
+    folder = folder_to_read(dataset.project, dataset.id)
+    return Snapshot(folder, version) if version in available_versions(folder) else None
 
 
 def columns(dataset: DatasetSpec) -> list[Column]:
@@ -70,7 +69,7 @@ def scan(
 ) -> pl.LazyFrame:
     """The table, now or `as_of` a batch, narrowed to some `batches`, the `latest` ones or a random `sample`."""
     _audit(dataset, caller, audit_as)
-    return scan_batches(dataset.table_folder, batches, latest, as_of, sample)
+    return scan_batches(folder_to_read(dataset.project, dataset.id), batches, latest, as_of, sample)
 
 
 def first_rows(dataset: DatasetSpec, caller: Caller, count: int, *, audit_as: str | None = None) -> pl.LazyFrame:

@@ -20,7 +20,7 @@ from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import ConfigError, PlatformError, describe_error
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.store.reports.report import Report
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import table_to_read
 from dataset_platform.text import did_you_mean
 
 PULLS_PER_CONNECTION = 4
@@ -140,7 +140,7 @@ def _blocked_by_input(dataset: DatasetSpec, outcomes: dict[str, RefreshOutcome])
         if upstream.id in outcomes and outcomes[upstream.id].status in ("failure", "invalid", "skipped"):
             return RefreshOutcome(dataset.id, "skipped", message=f"Its input {upstream.id} failed.")
     for upstream in dataset.inputs:
-        if Snapshot(upstream.table_folder).version < 0:
+        if table_to_read(upstream).version < 0:
             return RefreshOutcome(dataset.id, "waiting", message=f"Its input {upstream.id} has no table yet.")
     return None
 

@@ -94,6 +94,7 @@ def push(dataset: DatasetSpec, caller: Caller, sink: str, *, full: bool = False,
     from dataset_platform.sinks.target import SinkTarget
 
     target = SinkTarget(dataset, sink)
+    dataset.project.environment.require("sinks")
     if full:
         caller.ask(target.full_refresh_warning)
     request = LoadRequest(caller.started_by, full=full, force=force, progress=caller.progress)

@@ -14,7 +14,7 @@ from dataset_platform.sources.pulls.cursors import value_at
 from dataset_platform.store.backups import list_backups
 from dataset_platform.store.ledger.state import CursorState
 from dataset_platform.store.reports.report_store import ReportStore
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import table_to_read
 
 _WARNING_KINDS: tuple[ProblemKind, ...] = ("quarantined_rows", "failing_check", "stale_sink")
 """The kinds of problem that give a dataset the status `warning`, not `failure`."""
@@ -36,7 +36,7 @@ def describe_with_problems(dataset: DatasetSpec, finder: ProblemFinder) -> dict[
 
 
 def first_rows(dataset: DatasetSpec, count: int) -> list[dict[str, str | None]]:
-    return as_text_rows(Snapshot(dataset.table_folder).scan().head(count))
+    return as_text_rows(table_to_read(dataset).scan().head(count))
 
 
 def as_text_rows(frame: pl.LazyFrame) -> list[dict[str, str | None]]:
@@ -84,7 +84,7 @@ def _latest_load_fields(dataset: DatasetSpec) -> dict[str, Any]:
 
 def _table_fields(dataset: DatasetSpec) -> dict[str, Any]:
     """Before the first load, there are only the declared columns."""
-    snapshot = Snapshot(dataset.table_folder)
+    snapshot = table_to_read(dataset)
     columns = [
         {
             "name": column.name,
@@ -96,7 +96,7 @@ def _table_fields(dataset: DatasetSpec) -> dict[str, Any]:
     ]
     if snapshot.version < 0:
         return {"columns": columns}
-    return {
+    fields: dict[str, Any] = {
         "rows": snapshot.row_count,
         "bytes": sum(file.size for file in snapshot.files),
         "batches": snapshot.ledger.state.batch_count,
@@ -105,6 +105,10 @@ def _table_fields(dataset: DatasetSpec) -> dict[str, Any]:
         "backups": [backup.name for backup in list_backups(dataset.table_folder)],
         "columns": columns,
     }
+    production = dataset.project.production
+    if production and snapshot.folder.is_read_only:
+        fields["table"] = f"{production.platform.storage}/{dataset.id}"
+    return fields
 
 
 def _describe_cursor(cursor: CursorState | None) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import table_to_read
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _matches_text(dataset: DatasetSpec, query: CatalogFilter) -> bool:
     config = dataset.config
     columns = [(name, column.label, column.description) for name, column in config.columns.items()]
     with suppress(PlatformError):  # a table that cannot be read is still found by its YAML
-        stored_columns = Snapshot(dataset.table_folder).columns.values()
+        stored_columns = table_to_read(dataset).columns.values()
         columns += [(column.name, column.label, column.description) for column in stored_columns]
     if query.column and not any(_is_among(query.column, [name, label]) for name, label, _ in columns):
         return False

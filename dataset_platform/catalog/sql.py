@@ -19,7 +19,7 @@ from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.sources.derived.query import run_query
 from dataset_platform.store.audit import audit_read
 from dataset_platform.store.reports.report import Trigger
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import table_to_read
 
 CHECKS_TABLE = "_checks"
 """The table of all datasets' check results. No dataset's id starts with _."""
@@ -38,7 +38,7 @@ def query_datasets(
     for dataset in datasets:
         check_function_may_open(dataset)
     audit_read("query", datasets, trigger or user_trigger("python"))
-    inputs = [InputTable(dataset, Snapshot(dataset.table_folder), DerivedInput()) for dataset in datasets]
+    inputs = [InputTable(dataset, table_to_read(dataset), DerivedInput()) for dataset in datasets]
     frames = {CHECKS_TABLE: _check_results(project)} if CHECKS_TABLE in names else {}
     with run_query(sql, inputs, project.platform.timezone, frames=frames) as reader:
         yield _blocks(reader)

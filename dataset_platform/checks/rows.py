@@ -15,7 +15,7 @@ from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import ColumnType, parse_literal
-from dataset_platform.store.snapshot import Snapshot, scan_files
+from dataset_platform.store.snapshot import Snapshot, folder_to_read, scan_files
 from dataset_platform.text import did_you_mean, shortened
 
 KEYS_PER_PASS = 5_000_000
@@ -176,7 +176,7 @@ def _missing_references(
 def _open_table(dataset_id: str, context: CheckContext) -> Snapshot:
     """A reference may spell the id in another case than the table's folder."""
     folder_name = next(known for known in context.dataset.project.ids if known.lower() == dataset_id.lower())
-    return Snapshot(context.dataset.table_folder.with_name(folder_name))
+    return Snapshot(folder_to_read(context.dataset.project, folder_name))
 
 
 def _duplicates_among_written(rule: CheckRule, written: pl.LazyFrame, context: CheckContext) -> Iterator[pl.DataFrame]:

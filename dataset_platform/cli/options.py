@@ -29,11 +29,17 @@ def command_group(description: str) -> typer.Typer:
     return typer.Typer(no_args_is_help=True, rich_markup_mode=None, help=description)
 
 
-def project_of(context: typer.Context) -> "ProjectConfig":
+def project_of(context: typer.Context, *, uses_lake: bool = True) -> "ProjectConfig":
     """The project that `--project` or the working directory names."""
+    from dataset_platform.config.models.environments import BASE
     from dataset_platform.config.project import ProjectConfig, find_project_root
 
-    return ProjectConfig(find_project_root(context.obj))
+    project = ProjectConfig(find_project_root(context.obj))
+    if not uses_lake or project.environment_name == BASE:
+        return project
+    from dataset_platform.api.environments import follow_erasures
+
+    return follow_erasures(project)
 
 
 def dataset_of(context: typer.Context, dataset_id: str) -> "DatasetSpec":

@@ -224,7 +224,7 @@ def tag(
 
 def validate(context: typer.Context, as_json: AsJson = False) -> None:
     """Check all the YAML. Needs no storage and no secrets."""
-    project = project_of(context)
+    project = project_of(context, uses_lake=False)
     project.validate()
     if as_json:
         print_json({"status": "success", "datasets": project.ids, "errors": []})
@@ -248,7 +248,7 @@ def plan(
         raise ConfigError("Choose one of --markdown and --json.")
     try:
         with terminal_user() as caller:
-            result = api.authoring.plan(project_of(context), caller, base)
+            result = api.authoring.plan(project_of(context, uses_lake=base is None), caller, base)
     except InvalidConfig as invalid:
         if markdown:
             echo(mistakes_as_markdown(invalid.mistakes))
@@ -264,7 +264,7 @@ def plan(
 
 def schema(context: typer.Context) -> None:
     """Write the JSON Schemas that editors use, in schemas/."""
-    for path in api.authoring.write_schemas(project_of(context).root):
+    for path in api.authoring.write_schemas(project_of(context, uses_lake=False).root):
         echo(f"Wrote {path}")
 
 
@@ -282,4 +282,4 @@ def dev(context: typer.Context, port: Annotated[int, typer.Option(min=1, max=655
     echo("Starting Dagster…")
     from dataset_platform.orchestration.dev import serve
 
-    serve(project.root, port, echo)
+    serve(project, port, echo)

@@ -32,7 +32,7 @@ def automations_of(project: ProjectConfig) -> dict[str, Automation]:
         sensor_names += ["outside_loads", "freshness"]
         if platform.dropzones:
             sensor_names.append("dropzones")
-        if platform.alerts.can_send:
+        if project.sends_alerts:
             sensor_names.append("alerts")
         schedules.append(Automation(MAINTENANCE_SCHEDULE, cron=MAINTENANCE_CRON, timezone=platform.timezone))
     for dataset in datasets:
@@ -41,7 +41,7 @@ def automations_of(project: ProjectConfig) -> dict[str, Automation]:
             sensor_names.append(f"files_of_{config.source.connection}")
         if config.watches_inputs:
             sensor_names.append("changed_inputs")
-        if config.sinks:
+        if config.sinks and project.environment.allows("sinks"):
             sensor_names.append("sinks")
         if config.schedule and dataset.scheduled_with is dataset:
             schedules.append(Automation(f"refresh_{dataset.id}", dataset.id, config.schedule, dataset.timezone))

@@ -87,6 +87,17 @@ class DatasetSpec:
         return self.project.root / "dropzones" / self.id
 
     @property
+    def archive(self) -> Path:
+        """The folder with the dropzone's processed/ and rejected/. Whatever changes files there goes through it.
+
+        An environment that may not move source files gets a folder that stays empty, so it cannot reach production's.
+        """
+        environment = self.project.environment
+        if environment.allows("source_files"):
+            return self.dropzone
+        return self.dropzone.parent / f".{environment.name}" / self.id
+
+    @property
     def table_folder(self) -> StoragePath:
         """The environment's own table. To read the dataset's rows, use `store.snapshot.table_to_read`."""
         return self.project.lake / self.id
@@ -214,6 +225,16 @@ class ProjectConfig:
         """For a development environment, the one that it reads from."""
         name = self.environment.production
         return self.in_environment(name) if name else None
+
+    @property
+    def sends_alerts(self) -> bool:
+        return self.platform.alerts.can_send and self.environment.allows("alerts")
+
+    @cached_property
+    def other_environments(self) -> list[ProjectConfig]:
+        return [
+            self.in_environment(name) for name in (BASE, *self.platform.environments) if name != self.environment_name
+        ]
 
     def in_environment(self, name: str) -> ProjectConfig:
         """The project as that environment has it, with a read-only lake."""

@@ -12,7 +12,7 @@ from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import LONG
 from dataset_platform.store.delta.data_files import DataFile
-from dataset_platform.store.snapshot import Snapshot, scan_files
+from dataset_platform.store.snapshot import Snapshot, scan_files, table_to_read
 from dataset_platform.text import did_you_mean, quoted, short_list
 
 READ_ROWS = 256 * 1024
@@ -55,7 +55,7 @@ def extract_dataset(
 
     `read_bytes` and `block_bytes` trade speed for memory. They are the approximate sizes of one read and of one block.
     """
-    snapshot = snapshot or Snapshot(dataset.table_folder)
+    snapshot = snapshot or table_to_read(dataset)
     names = list(columns)
     selected = _select_columns(dataset.id, snapshot, names)
     batch_numbers = _select_batches(dataset.id, snapshot, batches)

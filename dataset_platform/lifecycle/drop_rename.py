@@ -70,8 +70,15 @@ def drop_dataset(folder: StoragePath, trigger: Trigger) -> None:
             drop_by_commit(folder)
             return
         local_folder.rename(local_folder.with_name(f"_dropped-{uuid.uuid4().hex}"))
-    for dropped in local_folder.parent.glob("_dropped-*"):  # also those of drops that crashed
-        shutil.rmtree(dropped)
+    finish_drops(folder.parent)
+
+
+def finish_drops(lake: StoragePath) -> None:
+    """Deletes the folders that drops have renamed, also those of drops that crashed."""
+    for dropped in lake.glob("_dropped-*"):
+        dropped.remove_folder()
+        if dropped.is_dir() and dropped.local_path:
+            shutil.rmtree(dropped.local_path)  # raises what kept it from going
 
 
 def rename_dataset(project: ProjectConfig, old_id: str, new_id: str, trigger: Trigger) -> None:
@@ -85,6 +92,8 @@ def rename_dataset(project: ProjectConfig, old_id: str, new_id: str, trigger: Tr
     if hidden_yaml is None:
         dataset = project.dataset(old_id)
         _check_id_is_free(dataset, new_id)
+        if project.production and delta_log.has_table(project.production.lake / dataset.id):
+            raise ConfigError(f"Production has the table {dataset.id}, which would lose its YAML. Rename it there.")
         old_id = dataset.id
         hidden_yaml = dataset.file.rename(dataset.file.with_name(f".{old_id}.renaming"))
 
@@ -99,7 +108,8 @@ def rename_dataset(project: ProjectConfig, old_id: str, new_id: str, trigger: Tr
             raise
 
     dropzones = project.root / "dropzones"
-    if (dropzones / old_id).is_dir() and not (dropzones / new_id).exists():
+    may_move = project.environment.allows("source_files")
+    if may_move and (dropzones / old_id).is_dir() and not (dropzones / new_id).exists():
         (dropzones / old_id).rename(dropzones / new_id)
     new_yaml = hidden_yaml.with_name(f"{new_id}.yaml")
     if hidden_yaml.exists() or not new_yaml.exists():  # otherwise a concurrent run has finished it

@@ -95,7 +95,7 @@ def _vacuum(context: LoadContext) -> None:
     folder = context.dataset.table_folder
     keep = context.config.keep
     now = datetime.now(UTC)
-    finish_deletions(context.dataset.dropzone)
+    finish_deletions(context.dataset.archive)
     if freed_bytes := vacuum_before(folder, now - keep.undo, partial(_expired_copies, keep)):
         context.add_note(f"Freed {freed_bytes:,} bytes of old versions.")
     if keep.age:

@@ -17,7 +17,7 @@ from dataset_platform.loading.transaction import Transaction
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import CheckResult, Message, Report, ReportStatus, Trigger
 from dataset_platform.store.reports.report_store import ReportStore
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import table_to_read
 from dataset_platform.store.workspace import Workspace
 
 RETRY_SECONDS = 1800
@@ -41,7 +41,7 @@ def check_table(
         context = _stored_table_context(dataset, transaction.workspace)
         rows_before = 0
         if any(rule.kind == "max_change" for rule in rules):
-            rows_before = _rows_before_last_load(transaction.reports)
+            rows_before = _rows_before_last_load(ReportStore(context.pending.base.folder))
         for rule in rules:
             request.progress(f"Checking {rule.name}")
             if context.columns or rule.kind in _KINDS_WITHOUT_TABLE:
@@ -85,7 +85,7 @@ def monitor_freshness(dataset: DatasetSpec, trigger: Trigger) -> float:
 
 
 def _stored_table_context(dataset: DatasetSpec, workspace: Workspace) -> CheckContext:
-    pending = PendingCommit(Snapshot(dataset.table_folder), dataset.config, workspace)
+    pending = PendingCommit(table_to_read(dataset), dataset.config, workspace)
     return CheckContext(dataset, pending, pending.columns, workspace.scratch)
 
 

@@ -10,8 +10,9 @@ from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.modes import LoadMode
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.loading.request import LoadRequest
+from dataset_platform.store.ledger.blocklist import Blocklist
 from dataset_platform.store.ledger.fingerprints import config_fingerprint, digest
-from dataset_platform.store.ledger.ledger import LedgerEntry
+from dataset_platform.store.ledger.ledger import Ledger, LedgerEntry
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
@@ -50,6 +51,26 @@ class LoadContext:
     @property
     def config(self) -> DatasetConfig:
         return self.dataset.config
+
+    @property
+    def blocklists(self) -> list[tuple[Blocklist, Ledger]]:
+        """All that keep rows out of this load, each with the ledger that has its hashes."""
+        own = self.pending.ledger_state.blocklist
+        return [*([(own, self.pending.base.ledger)] if own else []), *self._production_blocklists]
+
+    @property
+    def blocked_columns(self) -> set[str]:
+        entries = [entry for blocklist, _ in self.blocklists for entry in blocklist.entries]
+        return {column.name for entry in entries for column in entry.columns}
+
+    @cached_property
+    def _production_blocklists(self) -> list[tuple[Blocklist, Ledger]]:
+        production = self.dataset.project.production
+        if production is None:
+            return []
+        from dataset_platform.loading.production import production_blocklists
+
+        return list(production_blocklists(self.dataset, production))
 
     @cached_property
     def mode(self) -> LoadMode:

@@ -105,14 +105,13 @@ class FileLoader:
         formats = pending.ledger_state.inferred_formats
         if any(map(is_unit_key, formats)) and not pending.row_count:  # an empty table takes any currency
             formats = {name: known for name, known in formats.items() if not is_unit_key(name)}
-        blocked = pending.ledger_state.blocklist.entries if pending.ledger_state.blocklist else ()
         return ConformTarget(
             self.context.config,
             pending.columns,
             formats,
             self.context.request.mapped,
             stored_values=partial(stored_values, pending),
-            blocklist_columns=tuple({column.name for entry in blocked for column in entry.columns}),
+            blocklist_columns=tuple(self.context.blocked_columns),
             former_columns=pending.base.columns,
             earlier_files=self._earlier_xml_files,
             xml_path=pending.ledger_state.xml_path,
@@ -377,12 +376,11 @@ class FileLoader:
 
     @cached_property
     def _blocklist_matcher(self) -> "BlocklistMatcher | None":
-        pending = self.context.pending
-        if pending.ledger_state.blocklist is None:
+        if not self.context.blocklists:
             return None
         from dataset_platform.loading.blocklist.filtering import BlocklistMatcher
 
-        return BlocklistMatcher(pending.ledger_state.blocklist, pending, self.context.config)
+        return BlocklistMatcher(self.context.blocklists, self.context.pending, self.context.config)
 
     def _close_corrected_rows(self, table: _ItemTable, rows: ConformedRows) -> None:
         """Close the quarantined rows of earlier loads whose keys have now come in valid rows."""

@@ -29,7 +29,7 @@ def finish_load(loader: FileLoader, items: Sequence[LoadItem]) -> int:
             expired = apply_retention(pending, context.config)
         if context.config.checks and not context.is_sample and not _passes_table_checks(context, items):
             expired = 0
-    if pending.ledger_state.blocklist:
+    if context.blocklists:
         for item in items:
             _flag_blocked_rows(loader, item)
     return expired

@@ -77,6 +77,10 @@ def _attempt(
 ) -> None:
     """One attempt, on the table's latest version. The transaction repeats it if another writer commits first."""
     check_request(dataset, request)
+    if production := dataset.project.production:
+        from dataset_platform.loading.production import note_sources
+
+        note_sources(dataset, production)
     pending = PendingCommit(Snapshot(dataset.table_folder), dataset.config, transaction.workspace)
     if pending.base.version < 0 and not dataset.file.exists():
         raise PlatformError(f"{dataset.id} was renamed or removed while this load was running.")

@@ -45,7 +45,7 @@ def is_eligible(loader: FileLoader, items: Sequence[LoadItem]) -> bool:
     if len(items) < MIN_FILES or items[0].replayed_entry:
         return False
     may_supersede = context.mode.appends and context.request.force
-    if may_supersede or loader.observer or context.pending.ledger_state.blocklist:
+    if may_supersede or loader.observer or context.blocklists:
         return False
     return STRATEGIES[context.mode.name].inserts_every_row and is_allowed(FastPath.SMALL_FILES, context.config)
 

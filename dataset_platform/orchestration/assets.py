@@ -10,7 +10,7 @@ import dagster as dg
 from dataset_platform import api
 from dataset_platform.config.models.checks import FILES_ACCEPTED, expand_checks
 from dataset_platform.config.models.modes import ModeName
-from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.orchestration import metadata
@@ -21,9 +21,11 @@ from dataset_platform.orchestration.runs import (
     PLACE_TAG,
     caller_of,
     earlier_attempt_committed,
+    environment_tags,
     external_asset_versions,
     forbid_retry,
     load_step_name,
+    project_of_step,
     trigger_of,
 )
 from dataset_platform.privacy.redaction import redacted_text
@@ -70,10 +72,11 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
         deps=[dependency.asset_key for dependency in spec.deps],
         can_subset=True,
         pool=f"dsp_{dataset_id}",
+        op_tags=environment_tags(root),
     )
     @guarded_step
     def asset(context: dg.AssetExecutionContext, config: LoadOptions) -> Iterator[Any]:
-        dataset = ProjectConfig(root).dataset(dataset_id)  # read again, so that an edit needs no reload
+        dataset = project_of_step(root, context).dataset(dataset_id)
         if context.selected_asset_keys:
             yield from _materialize(dataset, context, config)
         else:

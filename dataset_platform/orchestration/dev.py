@@ -22,6 +22,7 @@ from filelock import FileLock, Timeout
 
 from dataset_platform.alerts.content import DAGSTER_URL_VARIABLE
 from dataset_platform.config.loader.sql_file import sql_files_of
+from dataset_platform.config.models.environments import BASE
 from dataset_platform.config.models.grants import GRANTS_FILE
 from dataset_platform.config.project import PLATFORM_FILE, ProjectConfig, dataset_files
 from dataset_platform.errors import ConfigError, PlatformError
@@ -32,15 +33,18 @@ _STARTED_BY_VARIABLE = "DSP_STARTED_BY_DEV"
 _TEMPLATE = files("dataset_platform") / "template"
 
 
-def serve(root: Path, port: int, echo: Callable[[str], None]) -> None:
+def serve(project: ProjectConfig, port: int, echo: Callable[[str], None]) -> None:
     """Run Dagster until it is interrupted. `echo` prints a line for the user."""
+    root = project.root
     home = root / ".dagster"
-    home.mkdir(exist_ok=True)
+    if project.environment_name != BASE:  # its runs and its sensors' cursors are about another lake
+        home /= f"env-{project.environment_name}"
+    home.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(home / "dev.lock", blocking=False):
             _kill_orphaned_processes(home)
             _check_port_is_free(port)
-            _prepare_home(root, home)
+            _prepare_home(project, home)
             os.environ[DAGSTER_URL_VARIABLE] = f"http://{HOST}:{port}"
             threading.Thread(target=_reload_on_change, args=(root, f"http://{HOST}:{port}", echo), daemon=True).start()
             _run_dagster(root, port)
@@ -71,13 +75,16 @@ def _check_port_is_free(port: int) -> None:
         ) from None
 
 
-def _prepare_home(root: Path, home: Path) -> None:
+def _prepare_home(project: ProjectConfig, home: Path) -> None:
     """Dagster reads only the dagster.yaml in its home, so the project's is copied there."""
+    root = project.root
     settings_file = root / "dagster.yaml" if (root / "dagster.yaml").is_file() else _TEMPLATE / "dagster.yaml"
-    os.environ.update(DAGSTER_HOME=str(home), DSP_PROJECT=str(root))
+    os.environ.update(DAGSTER_HOME=str(home), DSP_PROJECT=str(root), DSP_ENV=project.environment_name)
     os.chdir(home)
     try:
         settings = yaml.safe_load(settings_file.read_text("utf-8")) or {}
+        if project.environment.is_development and "storage" in settings:  # that is production's instance
+            settings = yaml.safe_load((_TEMPLATE / "dagster.yaml").read_text("utf-8"))
         (home / "dagster.yaml").write_text(yaml.safe_dump({"telemetry": {"enabled": False}, **settings}), "utf-8")
         instance = dg.DagsterInstance.get()
     except (yaml.YAMLError, TypeError, dg.DagsterInvalidConfigError) as error:

@@ -7,12 +7,12 @@ from typing import Any
 import dagster as dg
 
 from dataset_platform import api
-from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.isolation import guarded_step, isolating, output_withheld
 from dataset_platform.orchestration.redacted_report import use_launchpad_advice
-from dataset_platform.orchestration.runs import NO_RETRIES, caller_of, choice_field
+from dataset_platform.orchestration.runs import NO_RETRIES, caller_of, choice_field, environment_tags, project_of_step
 from dataset_platform.privacy.redaction import redacted_text
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
@@ -27,10 +27,12 @@ def lifecycle_jobs(root: Path, ids: list[str]) -> list[dg.JobDefinition]:
     def job(name: str, description: str, operation: Callable[..., Report], /, **options: Any) -> dg.JobDefinition:
         """`options` has the types of the launchpad's options, in the order in which `operation` takes them."""
 
-        @dg.op(name=f"dsp_{name}", config_schema={"dataset": dataset_field, **options}, out={})
+        @dg.op(
+            name=f"dsp_{name}", config_schema={"dataset": dataset_field, **options}, out={}, tags=environment_tags(root)
+        )
         @guarded_step
         def step(context: dg.OpExecutionContext) -> None:
-            dataset = ProjectConfig(root).dataset(context.op_config["dataset"])
+            dataset = project_of_step(root, context).dataset(context.op_config["dataset"])
             arguments = [context.op_config[option] for option in options]
             with output_withheld(dataset):
                 report = operation(dataset, caller_of(context.run), *arguments)
@@ -49,10 +51,10 @@ def lifecycle_jobs(root: Path, ids: list[str]) -> list[dg.JobDefinition]:
 def maintenance_job(root: Path) -> dg.JobDefinition:
     """Maintains every table. One that fails does not keep the others from their turn."""
 
-    @dg.op(name="dsp_maintain", out={})
+    @dg.op(name="dsp_maintain", out={}, tags=environment_tags(root))
     @guarded_step
     def step(context: dg.OpExecutionContext) -> None:
-        project = ProjectConfig(root)
+        project = project_of_step(root, context)
         errors: list[str] = []
         with isolating("The backups of masking in place", errors):
             api.maintenance.maintain_project(project)

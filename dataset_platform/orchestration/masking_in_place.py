@@ -16,7 +16,7 @@ from dataset_platform.orchestration.isolation import guarded_step, output_discar
 from dataset_platform.orchestration.jobs import single_step_job
 from dataset_platform.orchestration.metadata import MASKING_GROUP, masking_event
 from dataset_platform.orchestration.redacted_report import LAUNCHPAD_WORDING
-from dataset_platform.orchestration.runs import caller_of, choice_field
+from dataset_platform.orchestration.runs import caller_of, choice_field, environment_tags, project_of_step
 from dataset_platform.orchestration.sensors.reports import masking_reports_sensor
 
 
@@ -70,10 +70,10 @@ def _job(
 ) -> dg.JobDefinition:
     """A job that passes the launchpad's `options` to `operation`, by name."""
 
-    @dg.op(name=f"dsp_database_{name}", config_schema=options, out={})
+    @dg.op(name=f"dsp_database_{name}", config_schema=options, out={}, tags=environment_tags(root))
     @guarded_step
     def step(context: dg.OpExecutionContext) -> None:
-        project = ProjectConfig(root)
+        project = project_of_step(root, context)
         caller = replace(caller_of(context.run), confirm=context.log.info)  # logs the plan, and asks nobody
         try:
             with output_discarded(keep_logging=True):

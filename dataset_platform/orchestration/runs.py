@@ -3,16 +3,20 @@
 import re
 import time
 import zlib
+from pathlib import Path
 from typing import Literal
 
 import dagster as dg
 
 from dataset_platform import api
+from dataset_platform.api.environments import follow_erasures
+from dataset_platform.config.loader.environments import chosen_environment
 from dataset_platform.config.models.derived import PythonSource
-from dataset_platform.config.project import DatasetSpec
+from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.store.reports.report import Trigger
 from dataset_platform.store.reports.report_store import ReportStore
 
+ENVIRONMENT_TAG = "dsp/environment"
 DATASET_TAG = "dsp/dataset"
 SINK_TAG = "dsp/sink"
 PLACE_TAG = "dsp/place"
@@ -117,3 +121,19 @@ def earlier_attempt_committed(dataset: DatasetSpec, run: dg.DagsterRun, instance
         if all(report.status != "running" for report in earlier):
             return any(report.changed for report in earlier)
         time.sleep(2)
+
+
+def environment_tags(root: Path) -> dict[str, str]:
+    """The tags of an op, for `project_of_step`."""
+    return {ENVIRONMENT_TAG: chosen_environment(root)}
+
+
+def project_of_step(root: Path, context: dg.OpExecutionContext | dg.AssetExecutionContext) -> ProjectConfig:
+    """The project as its YAML is now, so that an edit needs no reload, in the environment that launched the run.
+
+    The run's plan was made by the code location. A worker on another machine may have another DSP_ENV, or none.
+    """
+    plan_id = context.run.execution_plan_snapshot_id
+    plan = context.instance.get_execution_plan_snapshot(plan_id) if plan_id else None
+    names = [(step.tags or {}).get(ENVIRONMENT_TAG) for step in (plan.steps if plan else ())]
+    return follow_erasures(ProjectConfig(root, next(filter(None, names), None)))

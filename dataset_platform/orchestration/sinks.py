@@ -7,11 +7,11 @@ from typing import Any
 import dagster as dg
 
 from dataset_platform import api
-from dataset_platform.config.project import DatasetSpec, ProjectConfig
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.isolation import guarded_step, output_withheld
 from dataset_platform.orchestration.redacted_report import use_launchpad_advice
-from dataset_platform.orchestration.runs import caller_of, push_step_name, sink_key
+from dataset_platform.orchestration.runs import caller_of, environment_tags, project_of_step, push_step_name, sink_key
 from dataset_platform.orchestration.sensors.downstream import sinks_sensor
 from dataset_platform.privacy.redaction import redacted_text
 from dataset_platform.sinks.target import SinkTarget
@@ -36,6 +36,8 @@ def sink_definitions(root: Path, datasets: list[DatasetSpec], specs: dict[str, d
     job = dg.define_asset_job(
         "push_sinks", assets, description="Sends what is new.", executor_def=dg.in_process_executor
     )
+    if not targets[0].dataset.project.environment.allows("sinks"):
+        return dg.Definitions(assets=assets, jobs=[job])
     sensor = sinks_sensor(root, [(target.dataset.id, target.name) for target in targets], job)
     return dg.Definitions(assets=assets, jobs=[job], sensors=[sensor])
 
@@ -57,10 +59,10 @@ def _sink_asset(root: Path, target: SinkTarget, upstream: dg.AssetSpec) -> dg.As
         },
     )
 
-    @dg.multi_asset(name=step_name, specs=[spec], pool=f"dsp_{step_name}")
+    @dg.multi_asset(name=step_name, specs=[spec], pool=f"dsp_{step_name}", op_tags=environment_tags(root))
     @guarded_step
     def asset(context: dg.AssetExecutionContext, config: PushOptions) -> Iterator[Any]:
-        dataset = ProjectConfig(root).dataset(dataset_id)  # read again, so that an edit needs no reload
+        dataset = project_of_step(root, context).dataset(dataset_id)
         with output_withheld(dataset):
             report = api.sending.push(dataset, caller_of(context.run), sink_name, full=config.full, force=config.force)
         use_launchpad_advice(report)

@@ -8,7 +8,7 @@ from dataset_platform.errors import PlatformError
 from dataset_platform.lineage import column_lineage
 from dataset_platform.schema.columns import Columns
 from dataset_platform.store.reports.report import Message
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import table_to_read
 
 
 def shows_values(dataset: DatasetSpec) -> bool:
@@ -74,7 +74,7 @@ def _hidden_columns(dataset: DatasetSpec, columns: Columns, cache: dict[str, set
     hidden_upstream = set()
     for upstream in dataset.inputs:
         if upstream.id not in cache:
-            cache[upstream.id] = _hidden_columns(upstream, Snapshot(upstream.table_folder).columns, cache)
+            cache[upstream.id] = _hidden_columns(upstream, table_to_read(upstream).columns, cache)
         hidden_upstream |= {(upstream.id, name) for name in cache[upstream.id]}
     lineage = column_lineage(dataset, columns)
     return hidden | {name for name in columns if name not in lineage or lineage[name].columns & hidden_upstream}

@@ -22,6 +22,7 @@ from dataset_platform import log
 from dataset_platform.api.key_usage import UsageCounter
 from dataset_platform.api.keys import SECRET_PATTERN
 from dataset_platform.api.publishing import SHARE_PATH
+from dataset_platform.config.loader.environments import chosen_environment
 from dataset_platform.errors import PlatformError
 from dataset_platform.server.api import catalog, downloads, monitoring, rows, uploads
 from dataset_platform.server.connections import TimedConnection, chunked_responses
@@ -53,6 +54,7 @@ def create_app(root: Path) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # spans hold addresses
     )
     app.state.root = root
+    app.state.environment = chosen_environment(root)
     app.state.usage_counter = UsageCounter()
     app.state.limits = ServerLimits()
     add_error_handlers(app)

@@ -9,6 +9,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.openapi.models import HTTPBase
 from fastapi.security.base import SecurityBase
 
+from dataset_platform.api.environments import follow_erasures
 from dataset_platform.api.keys import ApiKey, KeyStore
 from dataset_platform.api.publishing import KeyScope, configured_public_url, publishing_refusal
 from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
@@ -121,7 +122,7 @@ def resolve_share_link(request: Request, token: str) -> tuple[ApiKey, DatasetSpe
 def request_project(request: Request) -> ProjectConfig:
     """The project's YAML, read once for each request, so that an edit needs no restart."""
     if not hasattr(request.state, "project"):
-        request.state.project = ProjectConfig(request.app.state.root)
+        request.state.project = follow_erasures(ProjectConfig(request.app.state.root, request.app.state.environment))
     project: ProjectConfig = request.state.project
     return project
 

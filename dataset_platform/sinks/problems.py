@@ -26,6 +26,8 @@ class SinkProblem:
 def sink_problems(dataset: DatasetSpec, snapshot: Snapshot) -> list[SinkProblem]:
     """A sink is listed as behind only if it has no other problem."""
     problems = _erasure_problems(dataset, snapshot)
+    if not dataset.project.environment.allows("sinks"):
+        return problems
     for name in dataset.config.sinks:
         target = SinkTarget(dataset, name)
         problems += _push_problems(target)

@@ -132,7 +132,13 @@ def table_to_read(dataset: DatasetSpec) -> Snapshot:
 def folder_to_read(project: ProjectConfig, dataset_id: str) -> StoragePath:
     """The environment's own table. Where a development environment has none, production's, which is read-only."""
     own = project.lake / dataset_id
-    if project.production is None or Snapshot(own).columns:
+    if project.production is None:
+        return own
+    if Snapshot(own).columns:
+        from dataset_platform.store.erasure_log import read_erasure_log
+
+        if read_erasure_log(project.production.lake).outdates(own):
+            raise PlatformError(f"Production has just erased someone whom {dataset_id} may hold. Try again.")
         return own
     inherited = project.production.lake / dataset_id
     return inherited if delta_log.has_table(inherited) else own

@@ -2,6 +2,10 @@
 storage: lake
 timezone: UTC
 
+environments:
+  dev:                      # dsp --env dev: reads the lake above, and changes nothing outside its own
+    storage: lake-dev
+
 # defaults:                 # every dataset inherits these
 #   owner: data@example.com
 

@@ -227,7 +227,7 @@ def blocked_row_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[P
     """A rejected file is the only copy of its other rows, so it is kept although it has rows of erased people."""
     if not snapshot.ledger.state.blocklist:
         return
-    for path, report in rejected_with_blocked_rows(dataset.dropzone):
+    for path, report in rejected_with_blocked_rows(dataset.archive):
         message = f"The rejected file {path.name} has rows of erased people."
         step = (
             f"Fix it and deliver it again if you need its other rows, and delete {dataset.project.relative_path(path)}"

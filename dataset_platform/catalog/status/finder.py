@@ -20,7 +20,7 @@ from dataset_platform.sources.cdc.records import SlotRecord, slot_records
 from dataset_platform.sources.cdc.retention import datasets_by_lag
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.reports.report_store import ReportStore, read_dismissals
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import Snapshot, folder_to_read
 
 _FIX_YAML = "Fix the YAML, then run: dsp validate"
 
@@ -157,8 +157,9 @@ def _table_problems(dataset_id: str, dataset: DatasetSpec | None, folder: Storag
     yield from _isolated(dataset_id, "files", detectors.damage_problems(dataset_id, snapshot))
     yield from _isolated(dataset_id, "log", detectors.external_change_problems(dataset_id, snapshot))
     if dataset:
-        yield from _isolated(dataset_id, "rows", detectors.freshness_problems(dataset, snapshot))
-        yield from _isolated(dataset_id, "inputs", detectors.staleness_problems(dataset, snapshot))
+        if snapshot.columns or not folder_to_read(dataset.project, dataset_id).is_read_only:  # or they are production's
+            yield from _isolated(dataset_id, "rows", detectors.freshness_problems(dataset, snapshot))
+            yield from _isolated(dataset_id, "inputs", detectors.staleness_problems(dataset, snapshot))
         yield from _isolated(dataset_id, "dropzone", detectors.blocked_row_problems(dataset, snapshot))
         yield from _isolated(dataset_id, "sinks", detectors.sink_problems(dataset, snapshot))
 

@@ -245,7 +245,7 @@ def _encryption_hint(path: Path) -> str:
 
 def archived_files(dataset: DatasetSpec) -> list[Path]:
     """The delivered files in the dropzone's processed/ and rejected/ folders."""
-    paths = [*sorted((dataset.dropzone / "processed").glob("*")), *sorted((dataset.dropzone / "rejected").glob("*"))]
+    paths = [*sorted((dataset.archive / "processed").glob("*")), *sorted((dataset.archive / "rejected").glob("*"))]
     return [path for path in paths if path.is_file() and not path.name.endswith(REPORT_SUFFIX)]
 
 
@@ -253,7 +253,7 @@ def waiting_files(dataset: DatasetSpec) -> list[Path]:
     """All other delivered files in the dropzone, whether or not a load would take them."""
     archived = set(archived_files(dataset))
     paths = []
-    for path in sorted(dataset.dropzone.rglob("*")):
+    for path in sorted(dataset.archive.rglob("*")):
         is_report = path.parent.name == "rejected" and path.name.endswith(REPORT_SUFFIX)
         if path.is_file() and path not in archived and path.name not in _TOOL_FILES and not is_report:
             paths.append(path)

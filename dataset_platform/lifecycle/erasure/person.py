@@ -32,6 +32,7 @@ from dataset_platform.schema.names import column_name
 from dataset_platform.sources.derived.function_access import check_function_may_open
 from dataset_platform.sources.pulls.checkpoint import delete_checkpoints
 from dataset_platform.store.audit import audit_event, audit_scope
+from dataset_platform.store.erasure_log import EVERY_TABLE, log_erasure
 from dataset_platform.store.reports.report import Report
 from dataset_platform.text import counted
 
@@ -95,6 +96,8 @@ class PersonSearch:
 
     def erase(self) -> PersonResult:
         delete_checkpoints(self._lake)  # also if no table has the tag yet
+        tagged = {columns.dataset.id: list(columns.tagged) for columns in self._with_tag}
+        log_erasure(self._lake, [EVERY_TABLE], self._tag, tagged)
         found_ids = []
         runs: list[tuple[DatasetSpec, str, Report]] = []
         for columns in self._with_tag:
@@ -109,6 +112,7 @@ class PersonSearch:
         reports = [
             self._resume_if_cleared(dataset, erasure_id, report, found_ids) for dataset, erasure_id, report in runs
         ]
+        log_erasure(self._lake, [EVERY_TABLE])
         problems = self._problems(is_erased=True)
         is_complete = not problems and all(report.ok for report in reports)
         summary = self._summary("Erased the person", found_ids, is_complete=is_complete)

@@ -37,6 +37,7 @@ from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.sources.files.source_file import LocalFile
 from dataset_platform.sources.pulls.checkpoint import delete_checkpoints
+from dataset_platform.store.erasure_log import log_erasure
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import counted
@@ -65,6 +66,7 @@ class ErasureRun:
         )
         self._discovery: Discovery
         self._is_only_in_sinks = False
+        self._logged_keys: list[str] = []
         self.has_found = False
         """After `plan` or `run`: whether anything matched, or an earlier run had left work."""
         self.may_change_anything = False
@@ -82,6 +84,8 @@ class ErasureRun:
     def check(self) -> None:
         """Validates the criteria against the table, without a search."""
         snapshot = Snapshot(self._folder)
+        if snapshot.version < 0 and self._dataset.project.environment.is_development:
+            raise PlatformError(f"{self._dataset.id} has no table of its own here. Erase the person in production.")
         if snapshot.version < 0:
             raise PlatformError(
                 f"{self._dataset.id} has no table yet. If a file in its dropzone holds the person, delete that file."
@@ -99,7 +103,11 @@ class ErasureRun:
             self._record.save(self._folder)
         if self._criteria:
             delete_checkpoints(self._dataset.project.lake)
-        report = apply_change(self._dataset, self._request, self._change, plan)
+        try:
+            report = apply_change(self._dataset, self._request, self._change, plan)
+        finally:
+            if self._logged_keys:
+                log_erasure(self._dataset.project.lake, self._logged_keys)
         if self._is_only_in_sinks and self._criteria:
             self._block_in_second_commit(report, self._criteria)
         return report
@@ -150,6 +158,7 @@ class ErasureRun:
             notes += sink_notes
             notes += [leftover.message for leftover in leftovers]
         else:
+            self._tell_development_lakes()
             self._save_progress(context)
         if matches.has_match:
             notes.append(describe_out_of_reach(self._dataset))
@@ -160,6 +169,14 @@ class ErasureRun:
         if is_resumed:
             return f"continue erasure {record.id}"
         return "erase nothing from the table, since only other places match" if self.has_found else _NOBODY_FOUND
+
+    def _tell_development_lakes(self) -> None:
+        """Even without a match here, since they may have loaded other rows."""
+        if self._criteria or self._record.pending:
+            datasets = [self._dataset, *(downstream.dataset for downstream in self._pending_downstream())]
+            table_ids = [Snapshot(dataset.table_folder).table_id for dataset in datasets]
+            self._logged_keys = [*(dataset.id for dataset in datasets), *table_ids]
+            log_erasure(self._dataset.project.lake, self._logged_keys)
 
     def _change_table(self, context: LoadContext) -> list[str]:
         """Adds the person to the blocklist and removes their rows. Returns notes for the report."""

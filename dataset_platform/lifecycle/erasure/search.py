@@ -235,7 +235,7 @@ def _count_matching_files(scrubber: CopyScrubber, matches: DatasetMatches) -> No
     matches.archived_files = scrubber.scrub_archived_files()
     matches.unreadable_files += scrubber.unreadable_files
     for path in waiting_files(dataset):
-        name = path.relative_to(dataset.dropzone).as_posix()
+        name = path.relative_to(dataset.archive).as_posix()
         verdict = scrubber.search_dropzone_file(LocalFile(path))
         if verdict is TextVerdict.FOUND:
             matches.waiting_files.append(name)

@@ -90,6 +90,8 @@ class SinkErasure:
         """Includes sinks without a push on record: the dataset may have filled their tables before a `dsp drop`."""
         if not self._can_identify_rows:
             return []
+        if not self._dataset.project.environment.allows("sinks"):
+            return self._pushed_targets
         declared = [SinkTarget(self._dataset, name) for name in self._dataset.config.sinks]
         return list({target.display_name: target for target in (*self._pushed_targets, *declared)}.values())
 

@@ -98,5 +98,5 @@ def _scrub_copies(context: LoadContext, matcher: RowMatcher) -> None:
 
 def _redact_reports(context: LoadContext) -> None:
     ReportStore(context.dataset.table_folder).redact_values()
-    for path in (context.dataset.dropzone / "rejected").glob(f"*{REPORT_SUFFIX}"):
+    for path in (context.dataset.archive / "rejected").glob(f"*{REPORT_SUFFIX}"):
         redact_report_file(StoragePath.local(path), context.workspace.scratch)

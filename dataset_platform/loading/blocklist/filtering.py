@@ -28,6 +28,7 @@ from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
 from dataset_platform.schema.types import STRING, TIMESTAMP_TZ, parse_type
 from dataset_platform.store.ledger.blocklist import BlockedColumn, Blocklist, BlocklistEntry
+from dataset_platform.store.ledger.ledger import Ledger
 from dataset_platform.store.pending_commit import PendingCommit
 
 _STEPS = TypeAdapter[PrepareSteps](PrepareSteps)
@@ -40,23 +41,29 @@ class _HashGroup:
     columns: tuple[BlockedColumn, ...]
     ignores_case: bool
     hashes: pl.Series
+    hasher: SaltedHasher
+
+
+def _hash_groups(blocklist: Blocklist, ledger: Ledger) -> Iterator[_HashGroup]:
+    hasher = SaltedHasher(blocklist.salt)
+    entries_by_columns = defaultdict[str, list[BlocklistEntry]](list)
+    for entry in blocklist.entries:
+        entries_by_columns[entry.model_dump_json(include={"columns", "ignores_case"})].append(entry)
+    all_hashes = ledger.blocked_hashes()
+    for entries in entries_by_columns.values():
+        hashes = all_hashes.filter(pl.col("entry").is_in([entry.id for entry in entries]))["hash"]
+        yield _HashGroup(entries[0].columns, entries[0].ignores_case, hashes.unique().sort(), hasher)
 
 
 class BlocklistMatcher:
     """Finds blocked rows. It sees rows as they would be stored: prepared, typed, with defaults and added columns."""
 
-    def __init__(self, blocklist: Blocklist, pending: PendingCommit, config: DatasetConfig) -> None:
+    def __init__(
+        self, blocklists: Sequence[tuple[Blocklist, Ledger]], pending: PendingCommit, config: DatasetConfig
+    ) -> None:
         self._pending = pending
         self._config = config
-        self._hasher = SaltedHasher(blocklist.salt)
-        entries_by_columns = defaultdict[str, list[BlocklistEntry]](list)
-        for entry in blocklist.entries:
-            entries_by_columns[entry.model_dump_json(include={"columns", "ignores_case"})].append(entry)
-        all_hashes = pending.base.ledger.blocked_hashes()
-        self._groups = []
-        for entries in entries_by_columns.values():
-            hashes = all_hashes.filter(pl.col("entry").is_in([entry.id for entry in entries]))["hash"]
-            self._groups.append(_HashGroup(entries[0].columns, entries[0].ignores_case, hashes.unique().sort()))
+        self._groups = [group for blocklist, ledger in blocklists for group in _hash_groups(blocklist, ledger)]
 
     def blocked_lines(
         self,
@@ -159,7 +166,7 @@ class BlocklistMatcher:
 
     def _is_blocked(self, group: _HashGroup, texts: Sequence[pl.Series]) -> pl.Series:
         """By binary search, since `is_in` would index the whole list again for each chunk."""
-        hashes = self._hasher.hashes(texts, ignores_case=group.ignores_case).fill_null("")
+        hashes = group.hasher.hashes(texts, ignores_case=group.ignores_case).fill_null("")
         places = group.hashes.search_sorted(hashes).clip(upper_bound=len(group.hashes) - 1)
         return group.hashes.gather(places) == hashes
 

@@ -79,10 +79,13 @@ class FolderPoll:
         try:
             if report.rejected_files:  # if the process dies now, its report must still name the files that it moved
                 context.workspace.save_running_report(report.to_bytes())
-            if context.request.connection:
+            is_read_only = self._watched.listing.is_read_only
+            if context.request.connection or is_read_only:
                 self._remember_rejections([item.source for item in items if item.report.status in failed_statuses])
-            if context.pending.ledger_state.blocklist:
-                dropzone.finish_deletions(context.dataset.dropzone)
+            if is_read_only:
+                return
+            if context.blocklists:
+                dropzone.finish_deletions(context.dataset.archive)
             for item in items:
                 if item.source.place != DROPZONE:
                     continue
@@ -137,8 +140,10 @@ class FolderPoll:
         if self._watched.is_union and any(file.is_retryable for file in failed):
             failed = []
         new = {marks[file] for file in failed if file in marks and not file.is_retryable}
-        still_listed = read_rejected_files(self._table_folder) & set(marks.values())
-        write_rejected_files(self._table_folder, new | still_listed, self._context.workspace.scratch)
+        earlier = read_rejected_files(self._table_folder)
+        if not self._watched.listing.is_read_only:  # then dropzone files have marks too, and a load may list one place
+            earlier &= set(marks.values())
+        write_rejected_files(self._table_folder, new | earlier, self._context.workspace.scratch)
 
     def _move_or_delete(self, folder: WatchedFolder, files: list[SourceFile]) -> None:
         if not files:

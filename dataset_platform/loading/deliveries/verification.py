@@ -299,9 +299,7 @@ class Verifier:
     def _listed_headers(self, pull: RowWriter) -> tuple[str, ...]:
         """The key, the cursor, and what tells that a row has expired or is of an erased person."""
         config = self._context.config
-        blocklist = self._context.pending.ledger_state.blocklist
-        blocked = [column.name for entry in (blocklist.entries if blocklist else ()) for column in entry.columns]
-        names = {*config.key, config.load.updated_at, *blocked}
+        names = {*config.key, config.load.updated_at, *self._context.blocked_columns}
         return tuple(header for name, header in self._headers.items() if name in names or header == pull.cursor)
 
     # Checksums
@@ -316,7 +314,7 @@ class Verifier:
         context = self._context
         if self._table is None or not set(context.config.key) <= set(self._headers):
             return None
-        blocklist = context.pending.ledger_state.blocklist
+        blocklist = " ".join(str(each) for each, _ in context.blocklists) or None
         basis = digest(f"{context.fingerprint} {context.config.keep.age} {self._table.signature} {hashed} {blocklist}")
         known = KeyRanges(earlier.columns, earlier.width) if earlier and earlier.basis == basis else None
         with log.step("take checksums", columns=len(hashed)):

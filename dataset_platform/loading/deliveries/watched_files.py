@@ -61,7 +61,7 @@ class WatchedFiles:
         A file is not tried again until its mark changes. In a union, all marks change with any file.
         """
         scope = self.fingerprint() if self.is_union else self._settings_fingerprint()
-        return {file: _digest(scope, _version_of(file)) for file in self._connection_files}
+        return {file: _digest(scope, _version_of(file)) for file in self._staying_files}
 
     def _settings_fingerprint(self) -> str:
         """It covers the PGP settings too, since a new key may let a rejected file load."""
@@ -70,12 +70,12 @@ class WatchedFiles:
 
     def unchanged_files(self, ledger: Ledger) -> dict[SourceFile, str]:
         """The connection's files that have not changed since a load processed them, each with its hash."""
-        files = self._connection_files
+        files = {(file.place, file.name, file.stamp): file for file in self._staying_files}
         if not files:
             return {}
-        entries = ledger.entries().filter(place=files[0].place).select("name", "stamp", "sha256").collect()
-        hashes = {(name, stamp): sha256 for name, stamp, sha256 in entries.iter_rows()}
-        return {file: hashes[file.name, file.stamp] for file in files if (file.name, file.stamp) in hashes}
+        entries = ledger.entries().filter(pl.col("place").is_in({file.place for file in files.values()}))
+        rows = entries.select("place", "name", "stamp", "sha256").collect().iter_rows()
+        return {files[row[:3]]: row[3] for row in rows if row[:3] in files}
 
     def new_files(
         self, ledger: Ledger, rejected: set[str], *, force: bool = False
@@ -90,7 +90,8 @@ class WatchedFiles:
             outdated = self._all_but_the_latest(None if force else ledger)
             files = [file for file in files if file not in outdated]
         if not force:
-            unchanged = self.unchanged_files(ledger) if self.config.files_source.after == "leave" else {}
+            are_left = self.listing.is_read_only or self.config.files_source.after == "leave"
+            unchanged = self.unchanged_files(ledger) if are_left else {}
             if self.is_union and self._has_other_names_than_last_load(ledger):
                 unchanged = {}
             marks = self.rejection_marks()
@@ -113,6 +114,11 @@ class WatchedFiles:
     @property
     def _connection_files(self) -> list[SourceFile]:
         return [file for file in self.listing.files if file.place != DROPZONE]
+
+    @property
+    def _staying_files(self) -> list[SourceFile]:
+        """The files that the next listing may show again, although a load has dealt with them."""
+        return self.listing.files if self.listing.is_read_only else self._connection_files
 
     def _has_other_names_than_last_load(self, ledger: Ledger) -> bool:
         """An undo of that load does not change the answer."""

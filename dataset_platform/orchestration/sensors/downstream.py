@@ -32,7 +32,7 @@ from dataset_platform.orchestration.sensors.runner import (
 from dataset_platform.sinks.target import SinkTarget
 from dataset_platform.sources.derived.fingerprint import source_fingerprint
 from dataset_platform.store.reports.report_store import ReportStore
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import Snapshot, folder_to_read
 
 MAX_SQL_ATTEMPTS = 3
 """SQL fails the same way on the same rows, unless it only ran out of memory beside other runs."""
@@ -104,7 +104,7 @@ def _inputs_fingerprint(dataset: DatasetSpec, external_versions: dict[str, str])
     referenced = {check.referenced_dataset.lower() for check in dataset.config.checks if check.references}
     ids = [upstream.id for upstream in dataset.inputs]
     ids += [dataset_id for dataset_id in project.ids if dataset_id.lower() in referenced]
-    changes = [ReportStore(project.lake / dataset_id).latest_change_id() for dataset_id in ids]
+    changes = [ReportStore(folder_to_read(project, dataset_id)).latest_change_id() for dataset_id in ids]
     return fingerprint_of(changes, external_versions, source_fingerprint(dataset), dataset.config.model_dump_json())
 
 

@@ -22,6 +22,7 @@ from typing import Any
 import dagster as dg
 
 from dataset_platform import log
+from dataset_platform.api.environments import follow_erasures
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.orchestration.isolation import isolating
 from dataset_platform.store import heartbeats
@@ -122,7 +123,7 @@ def define_sensor(
         errors: list[str] = []
         result = None
         with isolating(name, errors), log.step("sensor tick", sensor=name):
-            project = ProjectConfig(root)
+            project = follow_erasures(ProjectConfig(root))
             deadline = time.monotonic() + TICK_SECONDS
             tick = Tick(project, context.instance, time.time(), context.last_tick_completion_time, deadline)
             result = run_tick(tick, make_visitors(tick), context.cursor, idle_message)

@@ -25,7 +25,7 @@ from dataset_platform.privacy.tags.classification import (
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import column_name
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import Snapshot, table_to_read
 from dataset_platform.text import did_you_mean
 
 _NAME_PART_PATTERNS = {"first_name": "first|given|fore|prenom|vorname", "last_name": "last|family|surname|nachname"}
@@ -310,7 +310,7 @@ def _datasets_using(project: ProjectConfig, rule_name: str) -> Iterator[Classifi
     for dataset in map(project.dataset, dataset_ids):
         declared = dataset.config.columns
         tags = {name: set(map(column_name, column.tags)) for name, column in declared.items()}
-        yield ClassifiedTable(dataset.id, dict.fromkeys([*Snapshot(dataset.table_folder).columns, *declared]), tags)
+        yield ClassifiedTable(dataset.id, dict.fromkeys([*table_to_read(dataset).columns, *declared]), tags)
 
 
 def _kind_of_person_name(column: str) -> str:

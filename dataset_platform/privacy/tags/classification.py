@@ -15,7 +15,7 @@ from dataset_platform.privacy.tags.detection import columns_mentioning_personal_
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.names import column_name
 from dataset_platform.schema.types import ColumnType
-from dataset_platform.store.snapshot import Snapshot, sample_rows
+from dataset_platform.store.snapshot import Snapshot, sample_rows, table_to_read
 
 PERSONAL = "personal"
 NOT_PERSONAL = "not_personal"
@@ -60,7 +60,7 @@ def classified_table(dataset: DatasetSpec, snapshot: Snapshot, columns: Columns 
 
 def personal_columns(dataset: DatasetSpec) -> set[str]:
     """The columns that are declared or detected as personal, or that are made from or refer to such a column."""
-    return _columns_with(PERSONAL, _all_tags(dataset, Snapshot(dataset.table_folder), cache={}))
+    return _columns_with(PERSONAL, _all_tags(dataset, table_to_read(dataset), cache={}))
 
 
 def detect_tags(sample: pl.DataFrame, table_name: str) -> TagsByColumn:
@@ -108,7 +108,7 @@ def _columns_referencing_personal(dataset: DatasetSpec) -> Iterator[str]:
         target_id, _, column = str(check.references).partition(".")
         try:
             target = dataset.project.dataset(target_id)
-            is_personal = column in _columns_with(PERSONAL, _own_tags(target, Snapshot(target.table_folder)))
+            is_personal = column in _columns_with(PERSONAL, _own_tags(target, table_to_read(target)))
         except PlatformError:
             is_personal = True
         if is_personal:
@@ -125,7 +125,7 @@ def _inherited_tags(
     not_personal: set[InputColumn] = set()
     input_names: set[str] = set()
     for upstream in dataset.inputs:
-        upstream_snapshot = Snapshot(upstream.table_folder)
+        upstream_snapshot = table_to_read(upstream)
         tags = _all_tags(upstream, upstream_snapshot, cache)
         personal |= {(upstream.id, name) for name in _columns_with(PERSONAL, tags)}
         not_personal |= {(upstream.id, name) for name in _columns_with(NOT_PERSONAL, tags)}

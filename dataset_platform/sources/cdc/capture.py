@@ -51,6 +51,8 @@ def read_changes(
     source = dataset.config.source
     assert isinstance(source, SqlSource)
     context = connection_context(dataset.project, source.connection)
+    if not context.environment.allows("replication"):
+        return Changes(None, reason=f"The environment {context.environment.name} uses no replication slot")
 
     def attempt() -> Changes:
         with _locked_slot_of(dataset.project, context) as (record, slot):

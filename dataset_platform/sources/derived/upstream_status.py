@@ -27,7 +27,7 @@ from dataset_platform.store.ledger.state import (
     missed_batches,
     rebuild_reason,
 )
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.snapshot import Snapshot, table_to_read
 
 SETTINGS_TRIGGER = ""
 """The stored key of the trigger "its own settings have changed". The other keys are dataset ids and asset keys."""
@@ -45,7 +45,7 @@ class UpstreamStatus:
         self._last_run = snapshot.ledger.state.derived
         self.fingerprint = source_fingerprint(dataset)
         self.inputs = [
-            InputTable(upstream, Snapshot(upstream.table_folder), source.selections[upstream.id.lower()])
+            InputTable(upstream, table_to_read(upstream), source.selections[upstream.id.lower()])
             for upstream in dataset.inputs
         ]
         self._incremental_inputs = [table for table in self.inputs if table.is_incremental]
@@ -121,7 +121,7 @@ class UpstreamStatus:
         for table in self._incremental_inputs:
             position = self._position_in(table)
             if position is None:
-                return f"{table.id} was dropped"
+                return f"{table.id} is another table now" if self._has_switched_input else f"{table.id} was dropped"
             if reason := rebuild_reason(position, table.snapshot.ledger.state, table.id):
                 return reason
             if self._must_follow_removals(table) and self._before_removals(table) is None:
@@ -137,6 +137,8 @@ class UpstreamStatus:
     def rebuild_loss(self) -> str | None:
         """Why a rebuild from the current inputs would lose rows. None if it would not."""
         last_run = self._last_run
+        if self._has_switched_input:  # rows of production's table must not mix with those of the environment's own
+            return None
         if self._input_expired_before_undo:
             return f"{self._input_expired_before_undo} has deleted the batches that it processed"
         if self._mode.replaces or not self._snapshot.row_count:
@@ -241,6 +243,13 @@ class UpstreamStatus:
         return {source_fingerprint(same): same for same in equivalents} | {self.fingerprint: dataset}
 
     @property
+    def _has_switched_input(self) -> bool:
+        """Whether, in a development environment, an incremental input is another table than the last run read."""
+        if self._last_run is None or not self._dataset.project.environment.is_development:
+            return False
+        return any(self._position_in(table) is None for table in self._incremental_inputs)
+
+    @property
     def _input_expired_before_undo(self) -> str | None:
         """If the first run was undone, an input that had already expired the batches which that run processed."""
         was_undone = self._last_run is None and self._snapshot.ledger.state.handled_triggers
@@ -300,7 +309,7 @@ def applied_masking(dataset: DatasetSpec, snapshot: Snapshot) -> tuple[str, ...]
         return ()
     if last_run.masked_by is not None:
         return last_run.masked_by
-    input_snapshots = [Snapshot(upstream.table_folder) for upstream in dataset.inputs]
+    input_snapshots = [table_to_read(upstream) for upstream in dataset.inputs]
     return _masking_fingerprints(dataset, last_run.scope, input_snapshots)
 
 

@@ -25,11 +25,12 @@ from dataset_platform.config.access.file_locations import (
 from dataset_platform.config.environment import expand_variables
 from dataset_platform.config.models.connections.files import FileConnection, FolderConnection, SftpConnection
 from dataset_platform.config.models.fields import sensitivity_rank
-from dataset_platform.config.project import DatasetSpec, resolve_folder
+from dataset_platform.config.project import DatasetSpec, ProjectConfig, resolve_folder
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.sources.files.folder import Folder, FolderEntry, UnreadablePath, open_folder
 from dataset_platform.sources.files.local import LocalFolder
+from dataset_platform.storage.path import StoragePath
 
 
 class FolderAccessGuard:
@@ -66,7 +67,7 @@ class FolderAccessGuard:
         is_dropzone = self._connection_name is None
         if is_dropzone and Path(location.path).parent == self._dataset.dropzone:
             return None
-        for name, (connection, folder) in self._forbidden_folders.items():
+        for name, connection, folder in self._forbidden_folders:
             parts = _parts_below(location, folder)
             if parts is None:
                 continue
@@ -83,19 +84,23 @@ class FolderAccessGuard:
     # Other connections
 
     @cached_property
-    def _forbidden_folders(self) -> dict[str, tuple[FileConnection, FileLocation]]:
-        """The connections on the same server that the dataset may not use, by name, each with its real folder."""
+    def _forbidden_folders(self) -> list[tuple[str, FileConnection, FileLocation]]:
+        """The connections on the same server that the dataset may not use, each with its name and real folder.
+
+        A development environment that overrides one gains no way into production's folder.
+        """
         project = self._project
         own_name = self._dataset.config.files_source.connection
-        forbidden = forbidden_connections(
-            self._dataset.id, own_name, project.platform.connections, project.access_policy
-        )
-        folders = {}
-        for name, connection in forbidden.items():
+        forbidden: list[tuple[str, FileConnection]] = []
+        for environment in filter(None, (project, project.production)):
+            connections = environment.platform.connections
+            forbidden += forbidden_connections(self._dataset.id, own_name, connections, project.access_policy).items()
+        folders = []
+        for name, connection in forbidden:
             with suppress(ConfigError, UnreadablePath):  # its variable has no value here, or its folder does not exist
                 folder = self._real_folder_of(connection)
                 if folder is not None and not self._is_declared_subfolder(connection, folder):
-                    folders[name] = (connection, folder)
+                    folders.append((name, connection, folder))
         return folders
 
     def _is_declared_subfolder(self, connection: FileConnection, folder: FileLocation) -> bool:
@@ -137,16 +142,25 @@ class FolderAccessGuard:
 
     def _is_in_lake(self, location: FileLocation) -> bool:
         """Whether it is inside a table or a system folder of the lake. Other files may share the lake's folder."""
-        parts = _parts_below(location, self._lake) or ()
-        if len(parts) < 2:
-            return False
-        return parts[0].startswith("_") or (self._project.lake / parts[0] / "_ledger").is_dir()
+        for lake, lake_location in self._lakes:
+            parts = _parts_below(location, lake_location) or ()
+            if len(parts) >= 2 and (parts[0].startswith("_") or (lake / parts[0] / "_ledger").is_dir()):
+                return True
+        return False
 
     @cached_property
-    def _lake(self) -> FileLocation:
-        platform = self._project.platform
+    def _lakes(self) -> list[tuple[StoragePath, FileLocation]]:
+        """The lakes of all environments."""
+        lakes = [(self._project.lake, self._lake_location(self._project))]
+        for other in self._project.other_environments:
+            with suppress(ConfigError):  # its variables have no value here
+                lakes.append((other.lake, self._lake_location(other)))
+        return lakes
+
+    def _lake_location(self, project: ProjectConfig) -> FileLocation:
+        platform = project.platform
         scheme, separator, address = self._resolve(platform.storage).partition("://")
-        if not separator and (local_lake := self._project.lake.local_path):
+        if not separator and (local_lake := project.lake.local_path):
             return _real_local_location(local_lake)
         bucket, _, path = address.partition("/")
         if scheme == "s3":

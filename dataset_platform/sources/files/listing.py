@@ -22,6 +22,8 @@ class FileListing:
     """Files that have changed since, and may still be being written."""
     unmatched: list[str] = field(default_factory=list)
     """Names in the dropzone that `source.pattern` leaves out."""
+    is_read_only: bool = False
+    """Whether the environment leaves every file where it is, as `after: leave` does, even in the dropzone."""
 
 
 def list_files(
@@ -29,7 +31,7 @@ def list_files(
 ) -> FileListing:
     """List the dropzone and the connection's `folder`. `complete` names dropzone files that need not settle."""
     settings = dataset.config.files_source
-    listing = FileListing()
+    listing = FileListing(is_read_only=not dataset.project.environment.allows("source_files"))
     files: list[SourceFile] = []
     if dropzone and dataset.dropzone.is_dir():
         files, listing.unmatched = _list_dropzone(dataset)

@@ -89,6 +89,7 @@ class WatchedFolder:
 
     def move_or_delete(self, file: SourceFile, was_loaded: bool) -> None:
         """Apply source.after. A file that has changed stays, and one that never loaded is moved, not deleted."""
+        self._project.environment.require("source_files")
         entry = self._listing[file]
         path = self._full_path(entry.name)
         if self._source.after == "delete" and was_loaded:
@@ -113,7 +114,8 @@ class WatchedFolder:
             raise SourceError(f"Connection {source.connection} has more than {MAX_DEPTH} levels of subfolders.")
         path = self._full_path(subfolder)
         entries = self._folder.entries(path, recursive=source.subfolders)
-        if source.after == "delete" and finish_pending_deletes(self._folder, path, entries):
+        deletes = source.after == "delete" and self._project.environment.allows("source_files")
+        if deletes and finish_pending_deletes(self._folder, path, entries):
             entries = self._folder.entries(path, recursive=source.subfolders)
         for entry in entries:
             name = posixpath.join(subfolder, entry.name)
