@@ -14,6 +14,7 @@ from dataset_platform import log
 from dataset_platform.config.loader.documents import read_document
 from dataset_platform.config.loader.sql_file import sql_files_of
 from dataset_platform.config.models.dataset import DatasetConfig
+from dataset_platform.config.models.environments import BASE
 from dataset_platform.config.models.grants import GRANTS_FILE, GrantsConfig
 from dataset_platform.config.models.platform import PlatformConfig
 from dataset_platform.config.project import (
@@ -52,9 +53,10 @@ _SAME_ID_SCORE = 2
 
 
 def plan_against_ref(project: ProjectConfig, ref: str) -> Plan:
+    project = project.production or project  # an override must not hide what a merge does there
     datasets, invalid = split_invalid(project)
     with log.step("plan against a git ref"), _checkout_project(project.root, ref) as base_root:
-        base = ProjectConfig(base_root) if (base_root / PLATFORM_FILE).is_file() else None
+        base = _open_checkout(base_root, project.environment_name) if (base_root / PLATFORM_FILE).is_file() else None
         base_files = {path.stem: path for path in dataset_files(base_root)} if base else {}
         removed_files = {name: path for name, path in base_files.items() if name not in project.ids}
         new_datasets = [dataset for dataset in datasets if dataset.id not in base_files]
@@ -74,6 +76,13 @@ def plan_against_ref(project: ProjectConfig, ref: str) -> Plan:
         entries = [*planned.values(), *orphans]
         add_downstream(entries, datasets)
         return build_plan(ref, _project_changes(base, project), [*invalid, *entries])
+
+
+def _open_checkout(root: Path, environment: str) -> ProjectConfig:
+    try:
+        return ProjectConfig(root, environment)
+    except ConfigError:  # the ref does not declare that environment yet
+        return ProjectConfig(root, BASE)
 
 
 def _new_dataset(dataset: DatasetSpec) -> DatasetChanges:

@@ -144,7 +144,8 @@ def _display_value(key: str, value: Any) -> str | None:
     if value is None or value == []:
         return None
     text = value if isinstance(value, str) and value.strip() else json.dumps(value, ensure_ascii=False)
-    if _SECRET_KEY.match(key) and not re.fullmatch(r"\$\{\w+\}", text):
+    is_secret = _SECRET_KEY.match(re.sub(r"^environments\.[\w-]+\.", "", key))
+    if is_secret and not re.fullmatch(r"\$\{(?:\w+|file:[\w./~-]+)\}", text):
         return _HIDDEN
     if _URL_KEY.search(key):
         text = _URL_LOGIN_OR_QUERY.sub(_HIDDEN, text)

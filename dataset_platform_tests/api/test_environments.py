@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import dagster as dg
@@ -97,6 +98,32 @@ def test_a_development_lake_cannot_overlap_production(project, storage):
         open_project(project.root, env="dev").dataset("d").refresh()
 
 
+def test_an_override_changes_removes_or_replaces_settings(project):
+    api = {"type": "rest", "base_url": "https://a.example.com", "auth": {"type": "bearer", "token": "${TOKEN}"}}
+    overrides = {
+        "moved": {"base_url": "https://b.example.com"},
+        "open": {"auth": None},
+        "other": {"type": "folder", "path": "samples"},
+    }
+    connections = {name: api | {"sensitivity": "restricted"} for name in overrides}
+    configure(project, connections=connections, environments={"dev": {"connections": overrides}})
+    moved, without_login, other = ProjectConfig(project.root, "dev").platform.connections.values()
+    assert (moved.base_url, moved.auth.token) == ("https://b.example.com", "${TOKEN}")
+    assert without_login.auth is None
+    assert (other.path, other.sensitivity) == ("samples", "restricted")
+
+
+def test_a_plan_against_a_ref_hides_the_secrets_of_a_new_environment(project):
+    project.connect(type="sql", url="postgresql://me@localhost/a")
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        subprocess.run([*git, *arguments], cwd=project.root, check=True, capture_output=True)
+    configure(project, environments={"dev": {"connections": {"c": {"password": "hunter22"}}}})
+    plan = project.dsp("--env", "dev", "plan", "--base", "HEAD")
+    assert "environments.dev.connections.c.password" in plan
+    assert "hunter22" not in plan
+
+
 def test_production_may_be_another_environment(project):
     configure(project, environments={"live": {"development": False}, "dev": {"production": "live"}})
     waiting = project.drop("a.csv", PEOPLE)
@@ -109,7 +136,9 @@ def test_production_may_be_another_environment(project):
 
 
 def test_nothing_that_a_developer_does_changes_production_or_its_files(project, dev):
-    project.declare(checks=[{"column": "id", "unique": True}], columns={"email": {"tags": ["email"]}}, sensitivity="sensitive")
+    project.declare(
+        checks=[{"column": "id", "unique": True}], columns={"email": {"tags": ["email"]}}, sensitivity="sensitive"
+    )
     project.other("copy").declare(source=COPY)
     project.other("child").declare(checks=[{"column": "id", "references": "d.id"}])
     project.other("fed").declare(source={"connection": "inbox", "after": "delete"})
@@ -124,8 +153,8 @@ def test_nothing_that_a_developer_does_changes_production_or_its_files(project, 
     assert table.scan().collect().height == table.export(project.root / "out.csv") == 2
     assert len(table.batches()) == 1
     assert succeeds(table.check()).table_rows == 2
-    assert dev.status() == []
-    assert "ann@example.com" in project.dsp("--env", "dev", "show", "d")
+    assert dev.status("d") == []
+    assert project.dsp_json("--env", "dev", "show", "d")["table"] == "lake/d"
     project.dsp("--env", "dev", "plan")
     succeeds(dev.dataset("copy").refresh())
     assert ids(dev, "copy") == [1, 2]
@@ -194,8 +223,8 @@ def test_the_server_reads_production_with_the_keys_of_its_own_lake(project, dev,
     monkeypatch.setenv("DSP_ENV", "dev")
     own = project.dsp_json(*create)["key"]
     with TestClient(create_app(project.root)) as client:
-        assert JO in client.get("/v1/datasets/d/rows", headers={"Authorization": f"Bearer {own}"}).text
-        refused = client.get("/v1/datasets/d/rows", headers={"Authorization": f"Bearer {of_production}"})
+        assert JO in client.get("/datasets/d/rows", headers={"Authorization": f"Bearer {own}"}).text
+        refused = client.get("/datasets/d/rows", headers={"Authorization": f"Bearer {of_production}"})
     assert refused.status_code == 401
     assert contents(project.root / "lake") == before
 

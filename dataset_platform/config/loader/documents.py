@@ -60,7 +60,7 @@ class YamlDocument:
         """This document merged over a section of `parent`. Mappings are merged; lists and scalars are replaced."""
         defaults = _applicable_defaults(parent.data.get(section) or {}, self.data)
         inherited = {path[1:]: line for path, line in parent.locations.items() if path[0] == section and path[1:]}
-        return YamlDocument(self.file, deep_merge(defaults, self.data), inherited | self.locations, self.mistakes)
+        return YamlDocument(self.file, _deep_merge(defaults, self.data), inherited | self.locations, self.mistakes)
 
     def with_section(self, data: dict[str, Any], section: KeyPath) -> YamlDocument:
         """This file with other data. A key that `section` overrides is located there."""
@@ -80,10 +80,9 @@ def _applicable_defaults(defaults: dict[str, Any], data: dict[str, Any]) -> dict
     return defaults | {"source": {key: value for key, value in default_source.items() if key in _KEYS_OF_EVERY_SOURCE}}
 
 
-def deep_merge(base: Any, override: Any) -> Any:
-    """Mappings are merged; lists and scalars are replaced."""
+def _deep_merge(base: Any, override: Any) -> Any:
     if isinstance(base, dict) and isinstance(override, dict):
-        return base | {key: deep_merge(base.get(key), value) for key, value in override.items()}
+        return base | {key: _deep_merge(base.get(key), value) for key, value in override.items()}
     if isinstance(base, dict) and override is None:
         return base
     return override

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from dataset_platform.config.environment import variable_value
-from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument, deep_merge
+from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument
 from dataset_platform.config.loader.validation import validate_document
 from dataset_platform.config.models.base import Violations
 from dataset_platform.config.models.environments import BASE, ENVIRONMENT_VARIABLE
@@ -25,7 +25,7 @@ def platform_in(
     section = base.environments[name]
     connections = dict(document.data.get("connections") or {})
     for connection, override in section.connections.items():
-        connections[connection] = _merged_connection(connections.get(connection) or {}, override)
+        connections[connection] = _merged(connections.get(connection), override)
     options = base.storage_options | section.storage_options
     data = document.data | {
         "storage": section.storage or f"lake-{name}",
@@ -38,10 +38,14 @@ def platform_in(
     return platform, mistakes
 
 
-def _merged_connection(base: dict[str, Any], override: dict[str, Any]) -> Any:
+def _merged(base: Any, override: Any) -> Any:
+    """Key by key. An empty key removes the inherited one, and a section of another type keeps only `sensitivity`."""
+    if not isinstance(base, dict) or not isinstance(override, dict):
+        return override
     if override.get("type", base.get("type")) != base.get("type"):
-        return {"sensitivity": base.get("sensitivity")} | override
-    return deep_merge(base, override)
+        base = {key: value for key, value in base.items() if key == "sensitivity"}
+    merged = base | {key: _merged(base.get(key), value) for key, value in override.items()}
+    return {key: value for key, value in merged.items() if override.get(key, "") is not None}
 
 
 def _validate_environment(name: str, base: PlatformConfig, merged: PlatformConfig) -> Violations:

@@ -12,7 +12,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.schema.columns import VALID_TO, Columns
 from dataset_platform.schema.names import loose_name
-from dataset_platform.store.snapshot import Snapshot, scan_files
+from dataset_platform.store.snapshot import Snapshot, scan_files, table_to_read
 from dataset_platform.text import did_you_mean
 
 HASH = "_hash"
@@ -53,7 +53,7 @@ class Parents:
 def read_parents(child: DatasetSpec, source: RestSource) -> Parents:
     """The current rows of the parent's latest version, sorted."""
     (parent,) = child.inputs
-    snapshot = Snapshot(parent.table_folder)
+    snapshot = table_to_read(parent)
     if snapshot.version < 0:
         advice = [Advice("command", "To load it", f"run dsp refresh {parent.id}")]
         raise PlatformError(f"Its parent {parent.id} has no table yet.", advice=advice)
