@@ -132,7 +132,7 @@ def _replay_batch(
     first = entries[0]
     if context.mode.updates_rows:  # a row that had expired by then must not lend its values to a new one
         apply_retention(context.pending, context.config, first.loaded_at)
-    backfill = json.loads(first.options).get("backfill")
+    schema_sync = json.loads(first.options).get("schema_sync")
     items = [
         LoadItem(
             original_of(originals[entry.sha256], entry, context.workspace.scratch),
@@ -140,7 +140,7 @@ def _replay_batch(
             entry.file_date,
             is_snapshot=json.loads(entry.options).get("whole", LOAD_MODES[entry.mode].replaces),
             is_tombstones=entry.is_tombstones,
-            schema_change=SourceSchemaChange(**backfill) if backfill else None,
+            schema_change=SourceSchemaChange(**schema_sync) if schema_sync else None,
             replayed_entry=entry,
         )
         for entry in entries

@@ -75,7 +75,7 @@ class LoadItem:
     is_tombstones: bool = False
     """Whether it lists the keys to remove, instead of rows to load. See `loading/tombstones.py`."""
     schema_change: SourceSchemaChange | None = None
-    """Set for a backfill, which adds no rows. See `loading/modes/backfill.py`."""
+    """Set for a schema sync, which adds no rows. See `loading/modes/schema_sync.py`."""
     has_distinct_keys: bool = False
     """Whether it is known to fill an empty table with one row per key, so that its rows need only be appended."""
     replayed_entry: LedgerEntry | None = None

@@ -225,9 +225,9 @@ class FileLoader:
         strategy = STRATEGIES["append" if item.has_distinct_keys else context.mode.name](context, item, table_count)
         if item.schema_change is None:
             return strategy
-        from dataset_platform.loading.modes.backfill import Backfill
+        from dataset_platform.loading.modes.schema_sync import SchemaSync
 
-        return Backfill(context, item, strategy)
+        return SchemaSync(context, item, strategy)
 
     def _load_table(self, table: _ItemTable, check_unchanged: Callable[[], None]) -> None:
         context = self.context

@@ -11,7 +11,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.errors import ConfigError, PlatformError, Rejected
 from dataset_platform.loading.context import LoadContext
-from dataset_platform.loading.deliveries.pulls import all_rows_options, read_source
+from dataset_platform.loading.deliveries.fetching import all_rows_options, read_source
 from dataset_platform.loading.deliveries.reconciliation import compare
 from dataset_platform.loading.deliveries.verification import can_compare, has_stored_keys
 from dataset_platform.loading.request import LoadRequest

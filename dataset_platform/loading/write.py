@@ -217,5 +217,5 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
         options["tombstones"] = True
         options["removed"] = item.report.rows.deleted
     if item.schema_change:
-        options["backfill"] = vars(item.schema_change)
+        options["schema_sync"] = vars(item.schema_change)
     return json.dumps(options)

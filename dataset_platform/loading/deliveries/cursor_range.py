@@ -17,7 +17,14 @@ from dataset_platform.config.models.rest import RestSource
 from dataset_platform.errors import Advice, ConfigError, PlatformError, Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.children import ChildVerifier
-from dataset_platform.loading.deliveries.pulls import Fetch, PullDeliveries, all_rows_options, read_source
+from dataset_platform.loading.deliveries.fetching import (
+    Fetch,
+    all_rows_options,
+    pull_item,
+    read_source,
+    tombstone_items,
+)
+from dataset_platform.loading.deliveries.pulls import PullDeliveries
 from dataset_platform.loading.deliveries.reconciliation import compare
 from dataset_platform.loading.deliveries.source_schema import (
     conform_leniently,
@@ -29,13 +36,11 @@ from dataset_platform.loading.deliveries.verification import can_compare, has_st
 from dataset_platform.loading.delivery import CursorUpdate, Delivery, LoadItem
 from dataset_platform.loading.file_loader import find_cursor_column
 from dataset_platform.loading.row_matching import collect, is_among, row_hash
-from dataset_platform.loading.tombstones import write_tombstones
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.increment import cursor_points, row_hashes
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
 from dataset_platform.sources.pulls.parents import IS_NEW
-from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import CHUNK_ROWS, RowWriter
 from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.ledger.state import CursorKind, CursorState
@@ -71,7 +76,7 @@ class RangeDeliveries(PullDeliveries):
                 else:
                     tombstones, update = self._narrow_by_values(pull, cursor)
         context.add_note(f"The source has {counted(in_range, 'row')} in the range. The cursor's position stays.")
-        item = LoadItem.from_rows(PulledRows(pull.path, self._source.label, f"{self._source.connection}:"))
+        item = pull_item(context, pull.path)
         if not pull.count:
             item.report.status = "skipped"
             item.report.rows.read = item.report.rows.skipped = in_range
@@ -200,16 +205,7 @@ class RangeDeliveries(PullDeliveries):
         batch_count = None if cursor.batch_count is None else cursor.batch_count + 1
         state = cursor.model_copy(update={"row_counts": row_counts, "batch_count": batch_count})
         pull.keep_rows(positions)
-        return self._replacing_items(replaced), CursorUpdate(state, overlap)
-
-    def _replacing_items(self, cursor_values: pl.DataFrame) -> list[LoadItem]:
-        if cursor_values.is_empty():
-            return []
-        path = self._context.workspace.scratch / "tombstones"
-        write_tombstones(cursor_values, self._context.pending.columns, path)
-        item = LoadItem.from_rows(PulledRows(path, f"{self._source.label} (replaced)", f"{self._source.connection}:"))
-        item.is_tombstones = True
-        return [item]
+        return tombstone_items(context, replaced, "replaced"), CursorUpdate(state, overlap)
 
 
 def _first_point(start: str, kind: CursorKind, timezone: str) -> float:

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 MAX_SEGMENTS = 16
 _REMOVED_ROWS = pl.col("options").str.json_path_match("$.removed").cast(pl.Int64)
 """Of a ledger entry: the rows that a range of the cursor has replaced."""
-_IS_PULL_OF_ROWS = IS_PULL & pl.col("options").str.json_path_match("$.backfill").is_null() & _REMOVED_ROWS.is_null()
+_IS_PULL_OF_ROWS = IS_PULL & pl.col("options").str.json_path_match("$.schema_sync").is_null() & _REMOVED_ROWS.is_null()
 _NO_POSITIONS = pl.Series(dtype=pl.UInt32)
 _NULL_POINT = float("inf")
 """Rows without a cursor value come with every pull, as the newest do."""
@@ -112,7 +112,7 @@ class KeylessVerifier:
             assert previous.kind
             since = None if first is None else Watermark(cursors.value_at(first, previous.kind), previous.pulled_at)
             pull = self._fetch(replace(options, since=since))
-        has_new_columns = "backfill" in latest_pull_options(self._context) and not pull.cursor_is_unique
+        has_new_columns = "schema_sync" in latest_pull_options(self._context) and not pull.cursor_is_unique
         if pull.count and (gains or searches_all or has_new_columns):
             self._context.request.progress("Comparing the rows with the table")
             self._compare(

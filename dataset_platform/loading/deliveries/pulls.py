@@ -1,32 +1,30 @@
 """The delivery of a database or an API: decides where the pull starts, pulls, and moves the cursor."""
 
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from dataset_platform import log
 from dataset_platform.config.models.modes import LOAD_MODES
-from dataset_platform.config.models.pulls import PulledSource, SqlSource
-from dataset_platform.config.models.rest import RestSource
-from dataset_platform.conform.mapping import map_headers
-from dataset_platform.connections.context import connection_context
-from dataset_platform.errors import Advice, PlatformError, Rejected
+from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.distinct_keys import has_distinct_keys
+from dataset_platform.loading.deliveries.fetching import (
+    Fetch,
+    all_rows_options,
+    pull_item,
+    pulled_source,
+    read_change_log,
+    read_source,
+    tombstone_items,
+)
 from dataset_platform.loading.delivery import NO_ROWS, CursorUpdate, Delivery, LoadItem
-from dataset_platform.sources.connectors import connector_for
 from dataset_platform.sources.pulls import cursors
-from dataset_platform.sources.pulls.checkpoint import LIFETIME, CheckpointLocation
 from dataset_platform.sources.pulls.fingerprints import fingerprints_differ, origin_fingerprint, request_fingerprint
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
-from dataset_platform.sources.pulls.parents import read_parents
-from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.store.ledger.fingerprints import pull_scope_fingerprint
 from dataset_platform.store.ledger.ledger import IS_PULL
@@ -36,16 +34,13 @@ from dataset_platform.store.reports.report import Message
 if TYPE_CHECKING:
     from dataset_platform.loading.deliveries.keyless import KeylessVerifier
     from dataset_platform.loading.deliveries.verification import Verifier
-    from dataset_platform.sources.cdc.capture import Changes
     from dataset_platform.sources.sql.connector import SqlTable
 
-Fetch = Callable[[ExtractOptions], RowWriter]
-Result = TypeVar("Result")
-MAX_BACKFILLS = 5
+MAX_SCHEMA_SYNCS = 5
 _START_OVER = Advice("full", "To start over")
 
 
-class _BackfillNeeded(Exception):
+class _SchemaSyncNeeded(Exception):
     """Ends a pull with the item to load before the pull starts again."""
 
     def __init__(self, item: LoadItem) -> None:
@@ -53,12 +48,11 @@ class _BackfillNeeded(Exception):
 
 
 class PullDeliveries:
-    """Yields the pulled rows with the next cursor, or only the cursor. A backfill may come first."""
+    """Yields the pulled rows with the next cursor, or only the cursor. A schema sync may come first."""
 
     def __init__(self, context: LoadContext, sample_rows: int | None = None) -> None:
         """With `sample_rows`, it pulls only about so many rows, from the source's start."""
-        source = context.config.source
-        assert isinstance(source, PulledSource)
+        source = pulled_source(context)
         project = context.dataset.project
         connection = project.connection(source.connection)
         self._context = context
@@ -80,33 +74,34 @@ class PullDeliveries:
 
     def deliveries(self) -> Iterator[Delivery]:
         context = self._context
-        backfills: list[LoadItem] = []
+        syncs: list[LoadItem] = []
         notes = list(context.report.notes)
         while True:
             try:
                 yield from self._pull_and_deliver()
                 break
-            except _BackfillNeeded as needed:
+            except _SchemaSyncNeeded as needed:
                 self.items = [needed.item]
                 context.report.notes = list(notes)  # the next attempt makes its notes again
-            if len(backfills) == MAX_BACKFILLS:
+            if len(syncs) == MAX_SCHEMA_SYNCS:
                 raise PlatformError("The source's columns keep changing. Try again when its migration has ended.")
             context.report.files = [self.items[0].report]
             yield Delivery(self.items, is_increment=True)
             if context.report.rejected_files:
                 break
-            backfills.append(self.items.pop())
+            syncs.append(self.items.pop())
         if not context.report.rejected_files:
-            self.items = backfills + self.items
+            self.items = syncs + self.items
             context.report.files = [item.report for item in self.items]
-        elif backfills:
+        elif syncs:
             context.pending.discard_changes()
 
     def _pull_and_deliver(self) -> Iterator[Delivery]:
         context = self._context
         started_at = datetime.now(UTC)
         previous = None if self._sample_rows else self._with_current_look_back(self._cursor_to_resume())
-        changes = self._read_change_log(previous)
+        reads_log = context.config.follows_change_log and not self._sample_rows
+        changes = read_change_log(context, previous) if reads_log else None
         pull = self._pull(previous, changes.keys if changes else None)
         verifier = self._verifier
 
@@ -116,19 +111,18 @@ class PullDeliveries:
         if replaces:
             self._clears_table = self._may_clear_table
         if changes:
-            cursor = self._advance_in_log(changes.position, started_at)
+            cursor = self._advance_without_cursor(changes.position, started_at)
         elif verifier and verifier.parent_hashes is not None:
-            cursor = replace(self._advance_in_log(None, started_at), overlap_rows=verifier.parent_hashes)
+            cursor = replace(self._advance_without_cursor(None, started_at), overlap_rows=verifier.parent_hashes)
         else:
             cursor = self._advance_cursor(pull, previous, pull.resumed_from or started_at)
         context.report.notes += pull.notes
         context.report.files = []
 
-        rows = PulledRows(pull.path, self._source.label, f"{self._source.connection}:")
-        is_snapshot = context.config.is_full_extract or context.request.full
-        item = LoadItem.from_rows(rows, is_snapshot=is_snapshot or replaces)
+        item = pull_item(context, pull.path)
+        item.is_snapshot = context.config.is_full_extract or context.request.full or replaces
         item.has_distinct_keys = has_distinct_keys(context, pull)
-        items = self._tombstone_items()
+        items = tombstone_items(context, verifier.gone, "deleted") if verifier else []
         if self._sample_rows or self._is_worth_loading(item, pull):
             items.append(item)
         if verifier and cursor.state:
@@ -175,18 +169,6 @@ class PullDeliveries:
                 "This is the first pull that removes deleted rows, so the table was backed up. "
                 "To keep such rows, set source.deletes: keep."
             )
-
-    def _tombstone_items(self) -> list[LoadItem]:
-        """The keys to remove, if there are any. They go first, which frees their unique values for the new rows."""
-        if self._verifier is None or self._verifier.gone.is_empty():
-            return []
-        from dataset_platform.loading.tombstones import write_tombstones
-
-        path = self._context.workspace.scratch / "tombstones"
-        write_tombstones(self._verifier.gone, self._context.pending.columns, path)
-        item = LoadItem.from_rows(PulledRows(path, f"{self._source.label} (deleted)", f"{self._source.connection}:"))
-        item.is_tombstones = True
-        return [item]
 
     def _was_following_deletes(self) -> bool:
         base = self._context.pending.base
@@ -270,34 +252,6 @@ class PullDeliveries:
     def _has_same_fingerprints(self, cursor: CursorState) -> bool:
         return (cursor.scope, cursor.origin, cursor.request) == (self._scope, self._origin, self._variables)
 
-    # The change log
-
-    def _read_change_log(self, previous: CursorState | None) -> "Changes | None":
-        """With `source.cdc`. It comes first, so that the rows are at least as new as the position."""
-        context = self._context
-        if not context.config.follows_change_log or self._sample_rows:
-            return None
-        from dataset_platform.sources.cdc.capture import read_changes
-
-        def column_names(headers: list[str]) -> list[str]:
-            try:
-                return map_headers(headers, context.config, context.pending.columns, context.request.mapped)
-            except Rejected as rejection:
-                raise PlatformError(rejection.findings[0].describe(self._source.label, show_value=False)) from None
-
-        context.request.progress("Reading the change log")
-        changes = read_changes(context.dataset, previous.log if previous else None, column_names)
-        note = Message.plain(f"{changes.reason}, so all rows were compared." if previous else f"{changes.reason}.")
-        is_notable = changes.reason and (previous or changes.position is None)
-        if is_notable and note not in context.report.notes:  # after a backfill, the log is read again
-            context.report.notes.append(note)
-        return changes
-
-    def _advance_in_log(self, position: LogPosition | None, started_at: datetime) -> CursorUpdate:
-        no_cursor = dict.fromkeys(("cursor", "kind", "start", "greatest"))
-        facts = {"scope": self._scope, "origin": self._origin, "pulled_at": started_at, "log": position, "columns": ()}
-        return CursorUpdate(CursorState.model_validate(no_cursor | facts))
-
     # The pull itself
 
     def _pull(self, cursor: CursorState | None, keys: pl.DataFrame | None) -> RowWriter:
@@ -307,8 +261,12 @@ class PullDeliveries:
         is_verified = self._source.is_incremental and context.mode.updates_rows and not self._sample_rows
 
         def read(fetch: Fetch, table: "SqlTable | None") -> RowWriter | LoadItem:
-            if table and (backfill := self._backfill(fetch, table)):
-                return backfill
+            if table and context.pending.columns and not (self._clears_table and context.request.full):
+                from dataset_platform.loading.deliveries.source_schema import fetch_schema_sync
+
+                is_replica = self._source.is_incremental or context.mode.needs_key
+                if sync := fetch_schema_sync(context, fetch, table, keeps_rows=is_replica and not self._clears_table):
+                    return sync
             if table and self._source.cursor and not context.mode.needs_key and not self._sample_rows:
                 from dataset_platform.loading.deliveries.keyless import KeylessVerifier
 
@@ -334,31 +292,19 @@ class PullDeliveries:
         with log.step("pull", incremental=options.since is not None):
             result = read_source(context, read)
         if isinstance(result, LoadItem):
-            raise _BackfillNeeded(result)
+            raise _SchemaSyncNeeded(result)
         return result
-
-    def _backfill(self, fetch: Fetch, table: "SqlTable") -> LoadItem | None:
-        """What brings the stored rows in line with the source's columns, if those have changed."""
-        context = self._context
-        if not context.pending.columns or (self._clears_table and context.request.full):
-            return None
-        from dataset_platform.loading.deliveries.source_schema import fetch_backfill, find_schema_change
-
-        is_replica = self._source.is_incremental or context.mode.needs_key
-        change = find_schema_change(context, table, keeps_rows=is_replica and not self._clears_table)
-        if change is None:
-            return None
-        pull = fetch_backfill(context, change, fetch, all_rows_options(context))
-        name = f"{self._source.label} (changed columns)"
-        item = LoadItem.from_rows(PulledRows(pull.path, name, f"{self._source.connection}:"))
-        item.schema_change = change
-        return item
 
     def _extract_options(self, cursor: CursorState | None) -> ExtractOptions:
         since = None
         if cursor and cursor.kind and cursor.start is not None:
             since = Watermark(cursors.value_at(cursor.start, cursor.kind), cursor.pulled_at)
         return replace(all_rows_options(self._context), since=since, sample_rows=self._sample_rows)
+
+    def _advance_without_cursor(self, position: LogPosition | None, started_at: datetime) -> CursorUpdate:
+        no_cursor = dict.fromkeys(("cursor", "kind", "start", "greatest"))
+        facts = {"scope": self._scope, "origin": self._origin, "pulled_at": started_at, "log": position, "columns": ()}
+        return CursorUpdate(CursorState.model_validate(no_cursor | facts))
 
     def _advance_cursor(self, pull: RowWriter, previous: CursorState | None, started_at: datetime) -> CursorUpdate:
         """Drop the rows that the previous pull brought too, and work out where the next one starts."""
@@ -389,55 +335,3 @@ class PullDeliveries:
             state, overlap_rows = increment.narrow()
         facts = {"origin": self._origin, "request": self._variables}
         return CursorUpdate(state.model_copy(update=facts), overlap_rows)
-
-
-def all_rows_options(context: LoadContext) -> ExtractOptions:
-    source = context.config.source
-    assert isinstance(source, PulledSource)
-    declared = context.config.columns.get(source.cursor or "")
-    headers = declared.headers if declared else ()
-    return ExtractOptions(
-        cursor=headers[0] if len(headers) == 1 else source.cursor,
-        include_null_cursors=source.null_cursor != "drop",
-        include_tombstones=context.mode.updates_rows and source.removes_deleted_rows,
-        parents=read_parents(context.dataset, source) if isinstance(source, RestSource) and source.parent else None,
-        has_key=bool(context.config.key),
-        checkpoint=None if context.is_dry_run else _checkpoint_location(context),
-    )
-
-
-def _checkpoint_location(context: LoadContext) -> CheckpointLocation:
-    """A pull goes on only from one with the same options, into the same rows."""
-    request = context.request
-    state = context.pending.base.ledger.state
-    scope = f"{request.full} {request.force} {state.content} {state.erasures}"
-    return CheckpointLocation(context.dataset.table_folder, scope, min(LIFETIME, context.config.keep.age or LIFETIME))
-
-
-def read_source(context: LoadContext, read: Callable[[Fetch, "SqlTable | None"], Result]) -> Result:
-    """Call `read` with a function that fetches rows into a scratch file, and again after a transient error.
-
-    All fetches from a database share one session, which `read` is also given.
-    """
-    source = context.config.source
-    assert isinstance(source, PulledSource)
-    connection = connection_context(context.dataset.project, source.connection)
-    activity = f"Pulling {source.label}"
-
-    def fetch(pull: Callable[[ExtractOptions, RowWriter], None], options: ExtractOptions) -> RowWriter:
-        path = context.workspace.scratch / f"pull-{uuid.uuid4().hex}"
-        with closing(RowWriter(path, lambda count: context.request.progress(f"{activity}: {count:,} rows"))) as writer:
-            pull(options, writer)
-        return writer
-
-    def attempt() -> Result:
-        if not isinstance(source, SqlSource):
-            return read(partial(fetch, partial(connector_for(connection).pull, connection, source)), None)
-        from dataset_platform.sources.sql.connector import open_table
-
-        with open_table(connection, source) as table:
-            return read(partial(fetch, table.pull), table)
-
-    context.request.progress(activity)
-    with connection.redacting_errors():
-        return connection.retry(attempt)

@@ -1,7 +1,6 @@
-"""Notices that a database's columns have changed since the last pull, and fetches the backfill for the stored rows."""
+"""Notices that a database's columns have changed since the last pull, and fetches the schema sync for them."""
 
 import json
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -12,16 +11,16 @@ from dataset_platform.conform.mapping import known_columns, map_headers
 from dataset_platform.errors import Rejected
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.deliveries.fetching import Fetch, all_rows_options, pull_item
 from dataset_platform.loading.delivery import LoadItem, SourceSchemaChange
 from dataset_platform.loading.file_loader import FileLoader
-from dataset_platform.loading.modes.backfill import unchanged_columns
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
+from dataset_platform.loading.modes.schema_sync import unchanged_columns
 from dataset_platform.loading.row_matching import collect, is_among, row_hash
 from dataset_platform.loading.schema_evolution import widens_exactly
 from dataset_platform.schema import types
 from dataset_platform.schema.columns import LINE, Columns
 from dataset_platform.schema.types import MAX_PRECISION, ColumnType, parse_type
-from dataset_platform.sources.pulls.options import ExtractOptions
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.store.ledger.ledger import IS_PULL
@@ -65,17 +64,23 @@ def find_schema_change(context: LoadContext, table: "SqlTable", *, keeps_rows: b
     return SourceSchemaChange(new_types, filled, dropped) if new_types or filled or dropped else None
 
 
-def fetch_backfill(
-    context: LoadContext,
-    change: SourceSchemaChange,
-    fetch: Callable[[ExtractOptions], RowWriter],
-    options: ExtractOptions,
-) -> RowWriter:
-    """The source's rows that the table has, or none if no stored value changes. `options` ask for all rows.
+def fetch_schema_sync(context: LoadContext, fetch: Fetch, table: "SqlTable", *, keeps_rows: bool) -> LoadItem | None:
+    """The item that brings the stored rows in line with the source's columns, if those have changed."""
+    change = find_schema_change(context, table, keeps_rows=keeps_rows)
+    if change is None:
+        return None
+    item = pull_item(context, _fetch_stored_rows(context, change, fetch).path, "changed columns")
+    item.schema_change = change
+    return item
+
+
+def _fetch_stored_rows(context: LoadContext, change: SourceSchemaChange, fetch: Fetch) -> RowWriter:
+    """The source's rows that the table has, or none if no stored value changes.
 
     So a row that was erased or has expired does not return, not even in the kept original.
     """
     mode = context.mode
+    options = all_rows_options(context)
     if not change.filled and not (change.dropped and mode.updates_rows):
         pull = fetch(replace(options, sample_rows=1))
         pull.keep_rows(pl.Series(dtype=pl.UInt32))
@@ -133,7 +138,7 @@ def invalid_positions(rows: ConformedRows) -> pl.Series:
 def latest_pull_options(context: LoadContext) -> dict[str, list[str]]:
     """`LedgerEntry.options` of the latest pull that brought the source's columns. Empty if there is none."""
     pending = context.pending
-    if pending.entries:  # a backfill
+    if pending.entries:  # a schema sync
         texts = [pending.entries[-1].options]
     else:
         is_current = pl.col("batch").is_in(pending.ledger_state.live_or_expired_batches())

@@ -97,7 +97,7 @@ def test_equal_rows_each_get_their_own_value_and_a_deleted_one_stays(project, se
     assert project.rows("id", "n") == [(1, None), (2, 2), (2, 3), (2, 4), (2, 5)]
 
 
-def test_a_backfill_brings_no_erased_row_back(project, server):
+def test_a_schema_sync_brings_no_erased_row_back(project, server):
     start(project, server, "append")
     server.run("insert into t values (3, 20000, 'secret-name'), (4, 30000, 'd')")
     project.refreshes()
@@ -126,7 +126,7 @@ def test_rows_are_matched_across_partitions_and_data_files(project, server, monk
     assert project.rows("n", "id") == list(enumerate([1, 2, *[2, 3, 2] * 3], 1))
 
 
-def test_a_rejected_pull_takes_its_backfill_with_it(project, server):
+def test_a_rejected_pull_takes_its_schema_sync_with_it(project, server):
     start(project, server, "upsert")
     server.run("alter table t add n int default 7; insert into t values (null, 9001, 'c', 7)")
     project.refresh_fails()

@@ -1,4 +1,4 @@
-"""Applies a backfill: a pull that brings the stored rows in line with a source whose columns have changed.
+"""Applies a schema sync: a pull that brings the stored rows in line with a source whose columns have changed.
 
 It adds no key. `loading/deliveries/source_schema.py` decides when there is one.
 """
@@ -21,7 +21,7 @@ from dataset_platform.store.spool import Spool
 from dataset_platform.text import counted
 
 
-class Backfill(ModeStrategy):
+class SchemaSync(ModeStrategy):
     """Retypes the table when it is created, and then gives the stored rows the values of the changed columns.
 
     An upsert does that as usual. In the other modes, the values go into the stored row that is otherwise equal. A
