@@ -154,7 +154,7 @@ class Increment:
             for rows, points, _ in self._chunks():
                 for text in rows[RECORD_COLUMN].filter(self._is_from(start, points)):
                     names.update(JSON_DECODER.decode(text))
-            return names
+            return set(text_series([*names]))
         if self.pull.cursor_is_unique and not self.has_key:
             return {self._cursor_column}
         return set(pq.read_schema(self.pull.path).names)
