@@ -83,6 +83,23 @@ def test_a_schedule_runs_its_own_dataset_in_its_own_zone(project, dagster):
     assert (schedule.execution_timezone, request.asset_selection) == ("Asia/Tokyo", [dg.AssetKey("d")])
 
 
+def test_a_child_endpoint_runs_after_its_parent_on_their_schedule(project, dagster, serve):
+    server = serve(lambda call: [{"id": call.path.count("/")}])
+    project.connect(type="rest", base_url=server.url)
+    project.other("z").pulls("rest", {"schedule": "@hourly"}, endpoint="/z")
+    project.pulls("rest", {"schedule": "@hourly"}, parent="z", endpoint="/z/{parent.id}")
+    repository = dagster.definitions.get_repository_def()
+    assert not repository.has_schedule_def("refresh_d")
+    schedule = repository.get_schedule_def("refresh_z")
+    context = dg.build_schedule_context(dagster.instance, datetime.now(UTC), repository_def=repository)
+    (request,) = schedule.evaluate_tick(context).run_requests
+    job = repository.get_job(schedule.job_name)
+    assert job.execute_in_process(instance=dagster.instance, asset_selection=request.asset_selection).success
+    assert project.rows("id", "parent_id") == [(2, 1)]
+    lineage = dagster.materializations()[0]["dagster/column_lineage"]
+    assert lineage.deps_by_column["parent_id"] == [dg.TableColumnDep(dg.AssetKey("z"), "id")]
+
+
 def test_every_dagster_yaml_has_the_same_settings():
     def settings(folder):
         return yaml.safe_load((REPOSITORY / folder / "dagster.yaml").read_text())

@@ -10,7 +10,7 @@ from dataset_platform.config.models.rest import RestSource
 from dataset_platform.config.placeholders import PARENT_PREFIX, placeholders_in
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, PlatformError
-from dataset_platform.schema.columns import VALID_TO, Columns
+from dataset_platform.schema.columns import BATCH, VALID_TO, Columns
 from dataset_platform.schema.names import loose_name
 from dataset_platform.store.snapshot import Snapshot, scan_files, table_to_read
 from dataset_platform.text import did_you_mean
@@ -95,16 +95,17 @@ def parent_path(field: str, parent_id: str, columns: Columns) -> list[str]:
 def _chunks(parent: DatasetSpec, snapshot: Snapshot, paths: dict[str, list[str]]) -> Iterator[pl.DataFrame]:
     """The fields and the hash of each row, one data file at a time."""
     config = parent.config
-    hashed = [name for name in snapshot.columns if name not in config.generated_columns]
+    typed = [name for name, column in snapshot.columns.items() if column.type]
+    hashed = [name for name in typed if name not in config.generated_columns] or [BATCH]
     fields = []
     for field, (name, *steps) in paths.items():
-        value = pl.col(name)
+        value = pl.col(name) if name in typed else pl.lit(None, pl.String)
         for step in steps:
             value = value.struct.field(step)
         fields.append(value.alias(field))
     for file in snapshot.files:
         scan = scan_files([snapshot.folder / file.name], snapshot.columns)
-        if config.load_mode.keeps_history and VALID_TO in snapshot.columns:
+        if config.load_mode.keeps_history and VALID_TO in typed:
             scan = scan.filter(pl.col(VALID_TO).is_null())
         rows = scan.collect()
         yield rows.select(*fields, rows.select(pl.col(hashed).to_physical()).hash_rows().alias(HASH))

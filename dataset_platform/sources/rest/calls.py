@@ -81,6 +81,8 @@ class CallPlan:
         values = {CURSOR: _as_placeholder_value(options.since.value)} if options.since else {}
         if source.window is None:
             return [values]
+        if CURSOR in source.placeholders:  # then the windows are of another time than the cursor's
+            options = replace(options, since=None, until=None)
         return [values | bounds for bounds in window_bounds(source.window, options, source.format.timezone)]
 
 

@@ -44,14 +44,19 @@ _CONTENT_RANGE = re.compile(r"(?i)(?!bytes)(?:[a-z]+[ =])?(?:\d+-\d+|\*)/(\d+)")
 _PAGING_SECTION = re.compile(r"meta(?:data)?|pag(?:e|es|ing|ination|er|einfo)|info|responsemetadata|total|links")
 
 # The same for the fields that tell how a request went.
-_ERROR_KEY = re.compile(r"err(?:or)?s?|err(?:or)?(?:code|no|num(?:ber)?|msg|message|description|text)|fault")
+_ERROR_CODE_KEY = re.compile(r"err(?:or)?(?:s|code|no|num(?:ber)?)?|fault")
+_ERROR_TEXT_KEY = re.compile(r"err(?:or)?(?:msg|message|description|text)")
+_ERROR_KEY = re.compile(f"{_ERROR_CODE_KEY.pattern}|{_ERROR_TEXT_KEY.pattern}")
 _STATUS_KEY = re.compile(r"(?:response|result|return|http)?(?:status|code|statuscode)|stat|result|outcome")
 _SUCCESS_KEY = re.compile(r"(?:is)?success(?:ful)?|ok")
 _MESSAGE_KEY = re.compile(r"(?:status)?(?:message|msg)s?|reason|details?|note|notice|info(?:rmation)?|warnings?")
 _NO_ERROR = re.compile(r"(?i)0*|2\d\d|false|none|null|ok|success|no[ _]?errors?\.?")
-_FAILED_STATUS = re.compile(r"(?i)fail(?:ed|ure)?|[45]\d\d|notok|nok|ko|.*(?:error|denied|invalid|unauthorized).*")
+_FAILED_STATUS = re.compile(
+    r"(?i)fail(?:ed|ure)?|(?!404)[45]\d\d|notok|nok|ko|.*(?:error|denied|invalid|unauthorized).*"
+)
 _QUOTA_TEXT = re.compile(
-    r"(?i)rate.?limit|quota|throttl|too.many.(?:requests|calls)|limit.(?:exceeded|reached)|over.\w+.limit|try.again"
+    r"(?is)^(?!.*remaining).*"
+    r"(?:rate.?limit|quota|throttl|too.many.(?:requests|calls)|limit.(?:exceeded|reached)|over.\w+.limit|try.again)"
 )
 _POSITION_KEY = re.compile(r".*(?:prev|page|offset|first|last|link|total|count|cursor|token|before|from|start|sync).*")
 
@@ -194,7 +199,10 @@ def error_in_body(document: Any, path: str | None) -> str | None:
     for section in ("meta", "status", "metadata"):
         if isinstance(document.get(section), dict) and not has_records:
             fields += document[section].items()
-    if not any(_reports_error(_letters_of(key), value, has_records=has_records) for key, value in fields):
+    named = [(_letters_of(key), value) for key, value in fields]
+    if any(_ERROR_CODE_KEY.fullmatch(key) and value == "0" for key, value in named):  # its message may say anything
+        named = [(key, value) for key, value in named if not _ERROR_TEXT_KEY.fullmatch(key)]
+    if not any(_reports_error(key, value, has_records=has_records) for key, value in named):
         return None
     return encode_json({key: value for key, value in fields if _is_about_outcome(_letters_of(key))})
 

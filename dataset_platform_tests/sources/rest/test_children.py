@@ -89,7 +89,9 @@ def test_values_stay_text_wherever_they_stand(project, api):
     value = "a/../b?c#d %2F '\"\\ ${HOME} {cursor} é"
     parent = project.other("p")
     parent.declare()
-    parent.loads({"a.json": json.dumps([{"n": 1, "u": {"s": text}} for text in (value, value, "..", None)])})
+    parent.loads(
+        {"a.json": json.dumps([{"n": 1, "u": {"s": text}, "untyped": None} for text in (value, value, "..", None)])}
+    )
     body = {"n": "{parent.n}", "query": '{ user(name: "{parent.u.s}") {id} }'}
     params = {"plain": "{parent.u.s}", "filter": "name eq '{parent.u.s}'"}
     server = api(lambda _: [{"id": 1}], parent="p", endpoint="/{parent.u.s}/x", params=params, method="POST", body=body)
@@ -188,6 +190,17 @@ def test_a_child_follows_random_changes_of_its_parents(project, tracker, mode):
         tracker.refresh()
         current = project.frame().filter(pl.col("valid_to").is_null()) if mode == "history" else project.frame()
         assert sorted(current.select("id", "parent_number").rows()) == tracker.expected()
+
+
+@pytest.mark.parametrize("values", [[" a ", "NULL", "007"], ["2025-01-01", "2025-01-02"], [1.5, 2.0], [True, False]])
+def test_unchanged_parents_keep_their_children_whatever_their_values(project, api, values):
+    parent = project.other("p")
+    parent.declare(columns={"v": {"type": "string"}} if isinstance(values[0], str) else {})
+    parent.loads({"a.json": json.dumps([{"v": value} for value in values])})
+    source = {"parent": {"dataset": "p", "rows": "new"}, "endpoint": "/{parent.v}"}
+    api(lambda call: [{"id": call.target}], dataset=NEW["dataset"], **source)
+    before = project.refreshes().table_rows
+    assert project.refreshes().table_rows == before == len(values)
 
 
 def test_a_new_parents_old_records_come_despite_the_cursor(project, tracker):

@@ -100,6 +100,7 @@ def test_further_signs_of_more_pages(project, api, reply):
         {"data": [ONE], "error": 0},
         {"data": [ONE], "error": {"code": 0, "message": "fine"}, "errcode": "0", "errmsg": "ok"},
         {"data": [ONE], "status": "failed"},
+        {"data": [ONE], "errorCode": 0, "errorMessage": "Operation completed"},
         Reply([ONE], 206, {"Content-Range": "0-0/1"}),
     ],
 )

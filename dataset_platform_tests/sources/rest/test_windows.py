@@ -34,6 +34,14 @@ def test_each_day_comes_once_and_a_cursor_skips_the_old_windows(project, api, in
     assert [call.query["from"] for call in server.calls] == [DAYS[-2]]
 
 
+def test_a_cursor_that_is_sent_beside_the_windows_does_not_shorten_them(project, api):
+    window = {"start": DAYS[0], "step": "7d"}
+    server = api(by_day(includes_end=False), params=RANGE | {"changed": "{cursor}"}, window=window, cursor="day")
+    project.refreshes()
+    project.refreshes()
+    assert sorted(call.query["from"] for call in server.calls if "changed" in call.query) == DAYS[::7]
+
+
 def test_equal_records_without_an_id_need_the_setting(project, api):
     api(by_day(includes_end=True, with_id=False), params=RANGE, window={"start": DAYS[0], "step": "7d"})
     assert "source.window.inclusive" in project.refresh_fails()
