@@ -101,13 +101,12 @@ class ErasureRun:
             # A plan has filled the record with its search results, which must not be stored.
             self._record = ErasureRecord(**self._record.model_dump(include={"id", "started_at", "salt", "fingerprint"}))
             self._record.save(self._folder)
-        if self._criteria:
-            delete_checkpoints(self._dataset.project.lake)
         try:
             report = apply_change(self._dataset, self._request, self._change, plan)
         finally:
             if self._logged_keys:
                 log_erasure(self._dataset.project.lake, self._logged_keys)
+        delete_checkpoints(self._dataset.project.lake)  # after the wait for a running pull, which may leave one
         if self._is_only_in_sinks and self._criteria:
             self._block_in_second_commit(report, self._criteria)
         return report

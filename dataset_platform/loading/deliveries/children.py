@@ -5,8 +5,9 @@ that has no stored rows yet is called from the start.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import chain
 
 import polars as pl
 
@@ -14,9 +15,10 @@ from dataset_platform.config.models.rest import RestSource
 from dataset_platform.conform.widening import cast_keys
 from dataset_platform.errors import Rejected
 from dataset_platform.loading.context import LoadContext
-from dataset_platform.loading.deliveries.reconciliation import compare
+from dataset_platform.loading.deliveries.reconciliation import compare, conform_pull
 from dataset_platform.loading.deliveries.verification import Verifier, is_due
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
+from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
 from dataset_platform.sources.pulls.options import ExtractOptions
@@ -93,6 +95,16 @@ class ChildVerifier(Verifier):
             self.gone = pl.concat([gone, differences.reverted])
             self._load_only(pull, differences.positions)
         return pull
+
+    def _rows_without_key(self, pull: RowWriter) -> pl.Series:
+        """A JSON record shows its key only once it is conformed."""
+        key = self._context.config.key
+        with closing(conform_pull(self._context, pull)) as rows:
+            chunks = chain(rows.valid.chunks(), rows.invalid_keys)
+            lines = [chunk.drop_nulls(key)[LINE] for chunk in chunks if set(key) <= set(chunk.columns)]
+            lines += rows.blocked_lines
+        accounted_for = pl.concat([pl.Series(dtype=pl.Int64), *(part.cast(pl.Int64) for part in lines)])
+        return (~pl.int_range(1, pull.count + 1, eager=True).is_in(accounted_for.implode())).arg_true()
 
     def with_new_marked(self, parents: Parents) -> Parents:
         """Sets IS_NEW for the parents that have no stored rows."""

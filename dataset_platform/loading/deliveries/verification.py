@@ -214,6 +214,8 @@ class Verifier:
 
     def _rows_without_key(self, pull: RowWriter) -> pl.Series:
         """Their positions. A comparison ignores them, and without a cursor nothing else would reject them."""
+        if pull.metadata.are_records:
+            return pl.Series(dtype=pl.UInt32)
         headers = [header for name, header in self._headers.items() if name in self._context.config.key]
         lacks_key = pl.any_horizontal(pl.lit(False), *(pl.selectors.by_name(header).is_null() for header in headers))
         return (
@@ -223,7 +225,7 @@ class Verifier:
     def _load_only(self, pull: RowWriter, positions: pl.Series) -> None:
         """A pull with a cursor is narrowed later, since its overlap is computed from all of its rows."""
         if pull.cursor is None:
-            if self._table and len(keyless := self._rows_without_key(pull)):
+            if len(keyless := self._rows_without_key(pull)):
                 positions = pl.concat([positions, keyless]).unique().sort()
             pull.keep_rows(positions)
         else:

@@ -203,6 +203,15 @@ def test_unchanged_parents_keep_their_children_whatever_their_values(project, ap
     assert project.refreshes().table_rows == before == len(values)
 
 
+def test_a_changed_parents_record_without_a_key_is_not_dropped_silently(project, tracker):
+    tracker.declare(**NEW)
+    tracker.refresh()
+    tracker.issues[7]["title"] = "edited"
+    tracker.comments[7].append({"id": None})
+    tracker.parent.refreshes()
+    assert "column id" in project.refresh_fails()
+
+
 def test_a_new_parents_old_records_come_despite_the_cursor(project, tracker):
     tracker.comments = {7: [{"id": 1, "at": "2025-06-01"}], 8: [], 9: [{"id": 2, "at": "2020-01-01"}]}
     tracker.declare({"load": {"key": "id"}}, cursor="at", params={"since": "{cursor}"})

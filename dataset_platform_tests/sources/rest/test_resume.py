@@ -3,11 +3,13 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 from dataset_platform import open_project
 from dataset_platform.api.maintenance import maintain_project
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.sources.pulls import checkpoint
+from dataset_platform_tests.servers.s3 import storage_settings
 from dataset_platform_tests.servers.web import Reply
 
 
@@ -86,6 +88,28 @@ def test_any_erasure_deletes_what_was_fetched(project, failed, by_tag):
         people.loads("name\nJo Doe 1\n")
         people.dataset.erase("name = 'Jo Doe 1'")
     assert not saved(project)
+
+
+def test_a_drop_deletes_what_was_fetched(project, failed):
+    project.write("lake/stray", "")
+    maintain_project(ProjectConfig(project.root))
+    project.dsp("drop", project.id, "--yes")
+    assert not saved(project)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("s3")
+def test_a_pull_into_an_object_store_resumes_too(project, api, s3):
+    replies = [[{"id": 1}], [{"id": 2}], Reply("", 503)]
+    pagination = {"type": "page", "first_page": 0}
+    server = api(lambda call: replies[int(call.query["page"])], {"retries": 0}, pagination=pagination)
+    platform = yaml.safe_load((project.root / "platform.yaml").read_text())
+    project.write("platform.yaml", yaml.safe_dump(platform | storage_settings(s3, "lake")))
+    assert not project.refresh().ok
+    replies[2] = []
+    assert project.refreshes().table_rows == 2
+    assert [call.query["page"] for call in server.calls] == ["0", "1", "2", "1", "2"]
+    assert not list(ProjectConfig(project.root).lake.glob("*/_work/checkpoint/*"))
 
 
 def test_the_cursor_looks_back_to_when_the_failed_pull_began(project, api, monkeypatch):
