@@ -31,9 +31,9 @@ from dataset_platform.planning.config_effects import (
     add_downstream,
     grant_effects,
     missing_trigger_effects,
+    overwrite_effects,
     predict_effects,
     rename_advice,
-    sink_effect,
 )
 from dataset_platform.planning.plan import Changes, DatasetChanges, Effect, Plan, build_plan, effect, split_invalid
 from dataset_platform.planning.predicted_schema import PredictedSchema
@@ -43,7 +43,6 @@ from dataset_platform.planning.settings_diff import (
     flatten_settings,
     settings_in_project,
 )
-from dataset_platform.sinks.planning import overwrite_notes
 from dataset_platform.text import quoted
 
 MIN_SIMILARITY = 0.7
@@ -125,12 +124,12 @@ def _compare(base: ProjectConfig, base_file: Path, dataset: DatasetSpec) -> Data
 
 def _sink_effects(dataset: DatasetSpec, changes: DatasetChanges) -> list[Effect]:
     """Only for the sinks whose settings or connection changed. Otherwise every pull request would repeat them."""
-    changed_sinks = set()
+    changed_sinks = []
     for name, sink in dataset.config.sinks.items():
         prefixes = (f"sinks.{name}.", f"connections.{sink.connection}.")
         if any(change.key.startswith(prefixes) for change in changes.settings):
-            changed_sinks.add(name)
-    return [sink_effect(note) for note in overwrite_notes(dataset, reads_storage=False) if note.sink in changed_sinks]
+            changed_sinks.append(name)
+    return list(overwrite_effects(dataset, changed_sinks, reads_storage=False))
 
 
 def _add_column_effects(

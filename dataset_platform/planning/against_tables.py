@@ -13,9 +13,9 @@ from dataset_platform.planning.column_impact import ColumnImpact
 from dataset_platform.planning.config_effects import (
     add_downstream,
     missing_trigger_effects,
+    overwrite_effects,
     rename_advice,
     sensitivity_effects,
-    sink_effect,
 )
 from dataset_platform.planning.plan import (
     Changes,
@@ -31,7 +31,6 @@ from dataset_platform.planning.predicted_schema import PredictedSchema
 from dataset_platform.planning.settings_diff import dataset_settings, diff_settings, equivalent_settings
 from dataset_platform.planning.table_effects import as_reported, last_load_config
 from dataset_platform.planning.trial import TrialLoad
-from dataset_platform.sinks.planning import overwrite_notes
 from dataset_platform.sources.derived.upstream_status import UpstreamStatus
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import dry_run_workspace
@@ -94,7 +93,7 @@ class _TablePlanner:
         has_failed_run = any(effect.kind == "load" and effect.level == "blocks" for effect in changes.effects)
         if not has_failed_run:  # otherwise the column effects would repeat its error
             changes.effects += self._impact.effects(dataset.id)
-        changes.effects += map(sink_effect, overwrite_notes(dataset))
+        changes.effects += overwrite_effects(dataset, dataset.config.sinks)
 
     def _run_trial(self, dataset: DatasetSpec, changes: DatasetChanges) -> None:
         config = dataset.config

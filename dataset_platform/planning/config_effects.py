@@ -22,7 +22,8 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.loading.prepared_keys import compared_columns, only_adds_steps
 from dataset_platform.planning.plan import DatasetChanges, Effect, EffectLevel, SettingChange, effect
 from dataset_platform.planning.settings_diff import CODE_PREFIX
-from dataset_platform.sinks.planning import OverwriteNote
+from dataset_platform.sinks.planning import overwrite_fix, overwrite_setting, overwriting_action
+from dataset_platform.sinks.target import SinkTarget, read_sink_state
 from dataset_platform.sources.pulls.fingerprints import fingerprints_differ, origin_fingerprint
 from dataset_platform.store.ledger.fingerprints import pull_scope_fingerprint
 
@@ -67,9 +68,25 @@ def sensitivity_effects(before: DatasetConfig, after: DatasetConfig) -> Iterator
         yield effect("sensitivity", "warns", f"Column {name} is no longer declared personal.", name)
 
 
-def sink_effect(note: OverwriteNote) -> Effect:
-    """The effect of a sink that may write to a table which it did not create."""
-    return effect("sink", "blocks" if note.is_refused else "informs", note.text)
+def overwrite_effects(dataset: DatasetSpec, sinks: Iterable[str], *, reads_storage: bool = True) -> Iterator[Effect]:
+    """For those of these sinks that may write to a table which they did not create. It asks no database."""
+    for name in sinks:
+        target = SinkTarget(dataset, name)
+        is_ours = read_sink_state(target).is_ours if reads_storage else None
+        if target.mode.appends or is_ours:
+            continue
+        is_foreign = is_ours is False or not target.mode.inserts_rows
+        if is_foreign:
+            premise = f"Sink {name} did not create {target.display_name}, so"
+        else:
+            premise = f"If {target.display_name} exists and sink {name} did not create it,"
+        action = overwriting_action(target)
+        if target.may_overwrite:
+            text = f"{premise} a push will {action} without a backup, as {overwrite_setting(target)} allows."
+            yield effect("sink", "informs", text)
+        else:
+            text = f"{premise} a push is refused: it would {action}. {overwrite_fix(target)}"
+            yield effect("sink", "blocks" if is_foreign else "informs", text)
 
 
 def add_downstream(plan_entries: Sequence[DatasetChanges], datasets: Iterable[DatasetSpec]) -> None:

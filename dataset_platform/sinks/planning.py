@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from dataset_platform.config.models.modes import LOAD_MODES
-from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.schema.columns import VALID_FROM
 from dataset_platform.schema.types import may_be_widened
 from dataset_platform.sinks.bookkeeping import BOOKKEEPING_TABLE, ColumnMasks, SinkRecord, masks_differ
-from dataset_platform.sinks.target import SinkTarget, read_sink_state
+from dataset_platform.sinks.target import SinkTarget
 from dataset_platform.store.ledger.state import (
     expand_batch_ranges,
     has_removed_rows,
@@ -297,62 +296,25 @@ def _outdated_rows_warning(
     return f"The {target.display_name} keeps rows from before, although {invalidation.reason}. {fix}."
 
 
-@dataclass(frozen=True)
-class OverwriteNote:
-    """What `dsp plan` says about a sink that could overwrite someone else's table."""
-
-    sink: str
-    text: str
-    is_refused: bool
-    """Whether the next push is known to fail for lack of `allow_overwrite`."""
-
-
-def overwrite_notes(dataset: DatasetSpec, *, reads_storage: bool = True) -> list[OverwriteNote]:
-    """For `dsp plan`. It asks no database, and without `reads_storage` not the lake either."""
-    notes = []
-    for name in dataset.config.sinks:
-        target = SinkTarget(dataset, name)
-        if target.mode.appends:
-            continue
-        is_ours = read_sink_state(target).is_ours if reads_storage else None
-        if not is_ours:
-            notes.append(_overwrite_note(target, is_foreign=is_ours is False or not target.mode.inserts_rows))
-    return notes
-
-
-def _overwrite_note(target: SinkTarget, *, is_foreign: bool) -> OverwriteNote:
-    """`is_foreign` says that the table is known to be someone else's. Otherwise it only may be."""
-    action = _overwriting_action(target)
-    if is_foreign:
-        premise = f"Sink {target.name} did not create {target.display_name}, so"
-    else:
-        premise = f"If {target.display_name} exists and sink {target.name} did not create it,"
-    if target.may_overwrite:
-        text = f"{premise} a push will {action} without a backup, as {_overwrite_setting(target)} allows."
-        return OverwriteNote(target.name, text, is_refused=False)
-    text = f"{premise} a push is refused: it would {action}. {_overwrite_fix(target)}"
-    return OverwriteNote(target.name, text, is_refused=is_foreign)
-
-
 def _check_may_overwrite(target: SinkTarget, *, full: bool) -> None:
     """For a table that the sink did not create. Only appending to it needs no `allow_overwrite`."""
     if target.may_overwrite or (target.mode.appends and not full):
         return
     raise PlatformError(
-        f"This sink did not create {target.display_name}, so it does not {_overwriting_action(target)}. "
-        f"{_overwrite_fix(target)}"
+        f"This sink did not create {target.display_name}, so it does not {overwriting_action(target)}. "
+        f"{overwrite_fix(target)}"
     )
 
 
-def _overwriting_action(target: SinkTarget) -> str:
+def overwriting_action(target: SinkTarget) -> str:
     if target.mode.updates_rows:
         return "overwrite its rows that have the dataset's keys"
     return "replace its rows" if target.mode.replaces else "empty it"
 
 
-def _overwrite_setting(target: SinkTarget) -> str:
+def overwrite_setting(target: SinkTarget) -> str:
     return f"connections.{target.sink.connection}.allow_overwrite"
 
 
-def _overwrite_fix(target: SinkTarget) -> str:
-    return f"Change {target.setting('table')}, or set {_overwrite_setting(target)}: true."
+def overwrite_fix(target: SinkTarget) -> str:
+    return f"Change {target.setting('table')}, or set {overwrite_setting(target)}: true."

@@ -4,15 +4,12 @@ Each has one small file in `lake/_heartbeats/`, which says by when its next hear
 """
 
 import json
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Literal
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from dataset_platform.config.automations import Automation, automations_of
-from dataset_platform.config.project import ProjectConfig
+from dataset_platform.config.automations import Automation
 from dataset_platform.storage.path import StoragePath
 
 HEARTBEATS_FOLDER = "_heartbeats"
@@ -24,24 +21,6 @@ CLOCK_SKEW = timedelta(seconds=30)
 """A tick that comes early by this machine's clock must not count as the one before it."""
 
 
-@dataclass(frozen=True)
-class StoppedAutomation:
-    """A sensor or schedule that once ran, is still declared, and has missed its next tick."""
-
-    name: str
-    kind: Literal["sensor", "schedule"]
-    dataset: str | None
-    last_tick_at: datetime
-    due_at: datetime
-
-    @property
-    def message(self) -> str:
-        return (
-            f"The {self.kind} {self.name} has stopped: it last ran at {self.last_tick_at:%Y-%m-%d %H:%M} UTC. "
-            "Check that Dagster's daemon is running, and that it is switched on there."
-        )
-
-
 def record_sensor_tick(lake: StoragePath, name: str, interval_seconds: int, now: datetime) -> None:
     _write(lake, Automation(name), now, now + timedelta(seconds=interval_seconds) + HEARTBEAT_INTERVAL)
 
@@ -51,27 +30,24 @@ def record_schedule_tick(lake: StoragePath, name: str, cron: str, timezone: str,
     _write(lake, Automation(name, cron=cron, timezone=timezone), now, next_tick)
 
 
-def stopped_automations(project: ProjectConfig, now: datetime | None = None) -> list[StoppedAutomation]:
-    """Sorted by name. A schedule whose timing was edited counts again once it has run at the new time."""
-    paths = sorted((project.lake / HEARTBEATS_FOLDER).glob("*.json"))
-    declared = automations_of(project) if paths else {}
-    overdue_before = (now or datetime.now(UTC)) - GRACE
-    stopped = []
-    for path in paths:
-        automation = declared.get(path.stem)
-        if automation is None:
-            continue
-        try:
-            heartbeat = json.loads(path.read_bytes())
-            last_tick_at = datetime.fromisoformat(heartbeat["last_tick_at"])
-            due_at = datetime.fromisoformat(heartbeat["due_at"])
-            is_overdue = heartbeat["timing"] == _timing(automation) and due_at < overdue_before
-        except (FileNotFoundError, ValueError, KeyError, TypeError):  # cleared just now, or not one of our files
-            continue
-        if is_overdue:
-            kind: Literal["sensor", "schedule"] = "schedule" if automation.cron else "sensor"
-            stopped.append(StoppedAutomation(automation.name, kind, automation.dataset, last_tick_at, due_at))
-    return stopped
+def heartbeat_names(lake: StoragePath) -> list[str]:
+    """The sensors and schedules that have run, sorted."""
+    return sorted(path.stem for path in (lake / HEARTBEATS_FOLDER).glob("*.json"))
+
+
+def missed_tick(lake: StoragePath, automation: Automation, now: datetime) -> tuple[datetime, datetime] | None:
+    """If it has stopped: when it last ticked, and when the next tick was due.
+
+    A schedule whose timing was edited counts again once it has run at the new time.
+    """
+    try:
+        heartbeat = json.loads((lake / HEARTBEATS_FOLDER / f"{automation.name}.json").read_bytes())
+        due_at = datetime.fromisoformat(heartbeat["due_at"])
+        if heartbeat["timing"] == _timing(automation) and due_at < now - GRACE:
+            return datetime.fromisoformat(heartbeat["last_tick_at"]), due_at
+    except (FileNotFoundError, ValueError, KeyError, TypeError):  # cleared just now, or not one of our files
+        pass
+    return None
 
 
 def clear_heartbeat(lake: StoragePath, name: str) -> bool:

@@ -7,6 +7,7 @@ import dagster as dg
 import pytest
 from deltalake import DeltaTable
 
+from dataset_platform.catalog.status.detectors import automation_problems
 from dataset_platform.config.automations import automations_of
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.loading import file_loader
@@ -187,8 +188,8 @@ def test_every_sensor_and_schedule_leaves_the_heartbeat_that_status_looks_for(pr
 
     names = sorted(each.name for each in (*definitions.sensors, *definitions.schedules))
     assert (sorted(automations_of(config)), len(names)) == (names, 10)
-    assert heartbeats.stopped_automations(config) == []
-    assert [each.name for each in heartbeats.stopped_automations(config, datetime.now(UTC) + timedelta(2))] == names
+    assert list(automation_problems(config)) == []
+    assert [each.subject for each in automation_problems(config, datetime.now(UTC) + timedelta(2))] == names
 
 
 def test_a_sensor_renews_its_heartbeat_less_often_than_it_ticks(project, dagster, monkeypatch):

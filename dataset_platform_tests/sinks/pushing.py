@@ -1,8 +1,8 @@
-"""A dataset with the sink `s`, which writes to table `t` of connection `c`."""
-
+from dataset_platform.catalog.status.sinks import sink_problems
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.sinks.problems import sink_problems
 from dataset_platform.store.snapshot import Snapshot
+
+"""A dataset with the sink `s`, which writes to table `t` of connection `c`."""
 
 UPSERT = {"load": {"key": "id"}}
 REPLACE = {"load": {"mode": "replace"}}
@@ -37,5 +37,9 @@ def notes(report) -> str:
 
 
 def problems(project) -> list[str]:
+    """The open problems of the dataset's sinks, in short."""
     dataset = ProjectConfig(project.root).dataset(project.id)
-    return [problem.kind for problem in sink_problems(dataset, Snapshot(dataset.table_folder))]
+    kinds = {"stale_sink": "stale", "unfinished_erasure": "erasure"}
+    found = sink_problems(dataset, Snapshot(dataset.table_folder))
+    failed = ["failed" for problem in project.dataset.status() if problem.kind == "failed_push"]
+    return ["behind" if problem.is_pending else kinds[problem.kind] for problem in found] + failed

@@ -3,7 +3,7 @@
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.sinks.planning import overwrite_notes
+from dataset_platform.planning.config_effects import overwrite_effects
 from dataset_platform_tests.sinks.pushing import allow_overwrite, declare, fails, pushes, rows
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
@@ -15,7 +15,8 @@ def make_their_table(database):
 
 
 def planned(project):
-    return [(note.is_refused, note.text) for note in overwrite_notes(ProjectConfig(project.root).dataset("d"))]
+    dataset = ProjectConfig(project.root).dataset("d")
+    return [(effect.level == "blocks", effect.message) for effect in overwrite_effects(dataset, dataset.config.sinks)]
 
 
 @pytest.mark.slow

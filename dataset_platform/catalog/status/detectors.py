@@ -14,12 +14,12 @@ from dataset_platform.catalog.status.problem import Problem, ProblemKind
 from dataset_platform.catalog.status.report_summary import NAMED_FILES, OpenFailure, ReportSummary, summarize_reports
 from dataset_platform.checks.context import CannotEvaluate, CheckContext
 from dataset_platform.checks.freshness import data_age
+from dataset_platform.config.automations import automations_of
 from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.lifecycle.erasure.records import open_erasures
 from dataset_platform.loading.quarantine import open_quarantined_rows
-from dataset_platform.sinks import problems as sinks
 from dataset_platform.sinks.erasure_queue import ErasureQueue
 from dataset_platform.sources.cdc.records import SlotRecord, drop_slot_sql, slot_records, subscribers_of
 from dataset_platform.sources.cdc.retention import MEGABYTE, slot_status
@@ -27,7 +27,7 @@ from dataset_platform.sources.files.dropzone import rejected_with_blocked_rows
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store import quarantine
 from dataset_platform.store.external_changes import external_change_error, find_external_change
-from dataset_platform.store.heartbeats import stopped_automations
+from dataset_platform.store.heartbeats import heartbeat_names, missed_tick
 from dataset_platform.store.ledger.state import expand_batch_ranges
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report_store import (
@@ -207,22 +207,6 @@ def staleness_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Pro
         yield Problem(dataset.id, "stale_dataset", None, None, message, step, is_pending=True)
 
 
-def sink_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:
-    """A failed push is left out: the reports show it, even if its process died."""
-    for problem in sinks.sink_problems(dataset, snapshot):
-        if problem.kind != "failed":
-            yield Problem(
-                dataset=dataset.id,
-                kind="unfinished_erasure" if problem.kind == "erasure" else "stale_sink",
-                subject=problem.sink,
-                since=problem.since,
-                message=problem.message,
-                next_step=problem.fix,
-                report=problem.report,
-                is_pending=problem.kind == "behind",
-            )
-
-
 def blocked_row_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:
     """A rejected file is the only copy of its other rows, so it is kept although it has rows of erased people."""
     if not snapshot.ledger.state.blocklist:
@@ -244,7 +228,7 @@ def external_change_problems(dataset_id: str, snapshot: Snapshot) -> Iterator[Pr
 
 
 def erasure_problems(dataset_id: str, table_folder: StoragePath, *, has_yaml: bool) -> Iterator[Problem]:
-    """Open erasures. Those that wait for a sink are listed here only without valid YAML, else by `sink_problems`."""
+    """Open erasures. Those that wait for a sink are listed here only without valid YAML, else by `sinks.py`."""
     message = "An erasure is not finished."
     for record in open_erasures(table_folder):
         for step in record.problems(table_folder):
@@ -255,12 +239,21 @@ def erasure_problems(dataset_id: str, table_folder: StoragePath, *, has_yaml: bo
             yield Problem(dataset_id, "unfinished_erasure", entry.sink, entry.created_at, entry.description, step)
 
 
-def automation_problems(project: ProjectConfig) -> Iterator[Problem]:
-    """Schedules and sensors that have missed a tick."""
-    for stopped in stopped_automations(project):
-        kind: ProblemKind = "stopped_schedule" if stopped.kind == "schedule" else "stopped_sensor"
-        step = f"Start it again. If it was stopped on purpose, run: dsp dismiss --stopped {stopped.name}"
-        yield Problem(stopped.dataset, kind, stopped.name, stopped.due_at, stopped.message, step)
+def automation_problems(project: ProjectConfig, now: datetime | None = None) -> Iterator[Problem]:
+    """Schedules and sensors that once ran, are still declared, and have missed a tick. Sorted by name."""
+    names = heartbeat_names(project.lake)
+    declared = automations_of(project) if names else {}
+    for automation in filter(None, map(declared.get, names)):
+        if missed := missed_tick(project.lake, automation, now or datetime.now(UTC)):
+            last_tick_at, due_at = missed
+            kind: ProblemKind = "stopped_schedule" if automation.cron else "stopped_sensor"
+            message = (
+                f"The {kind.removeprefix('stopped_')} {automation.name} has stopped: it last ran at "
+                f"{last_tick_at:%Y-%m-%d %H:%M} UTC. "
+                "Check that Dagster's daemon is running, and that it is switched on there."
+            )
+            step = f"Start it again. If it was stopped on purpose, run: dsp dismiss --stopped {automation.name}"
+            yield Problem(automation.dataset, kind, automation.name, due_at, message, step)
 
 
 def retained_wal_problems(project: ProjectConfig, record: SlotRecord, dataset_id: str) -> Iterator[Problem]:

@@ -12,6 +12,7 @@ from polars.exceptions import PanicException
 from dataset_platform import log
 from dataset_platform.catalog.status import detectors
 from dataset_platform.catalog.status.problem import Problem
+from dataset_platform.catalog.status.sinks import sink_problems
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.grants import GRANTS_FILE
 from dataset_platform.config.project import PLATFORM_FILE, DatasetSpec, InvalidConfig, ProjectConfig
@@ -161,7 +162,7 @@ def _table_problems(dataset_id: str, dataset: DatasetSpec | None, folder: Storag
             yield from _isolated(dataset_id, "rows", detectors.freshness_problems(dataset, snapshot))
             yield from _isolated(dataset_id, "inputs", detectors.staleness_problems(dataset, snapshot))
         yield from _isolated(dataset_id, "dropzone", detectors.blocked_row_problems(dataset, snapshot))
-        yield from _isolated(dataset_id, "sinks", detectors.sink_problems(dataset, snapshot))
+        yield from _isolated(dataset_id, "sinks", sink_problems(dataset, snapshot))
 
 
 def _isolated(dataset_id: str | None, part: str, detector: Iterator[Problem]) -> list[Problem]:
