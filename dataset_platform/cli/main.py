@@ -64,6 +64,7 @@ HEADINGS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "push": sending.push,
         "mask": sending.mask,
         "serve": sending.serve,
+        "dbt": sending.dbt_group,
     },
     "Access and alerts": {
         "keys": access.keys_group,

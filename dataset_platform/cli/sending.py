@@ -1,4 +1,4 @@
-"""The commands under "Sending data out": export, push, mask and serve."""
+"""The commands under "Sending data out": export, push, mask, serve and dbt."""
 
 import os
 import sys
@@ -12,9 +12,11 @@ from dataset_platform import api
 from dataset_platform.cli.options import (
     AsJson,
     Id,
+    Ids,
     MaskingMode,
     Moved,
     Yes,
+    command_group,
     dataset_of,
     parse_batch_numbers,
     project_of,
@@ -174,3 +176,30 @@ def serve(
     for error in project.datasets()[1].values():
         echo(str(error), err=True)
     app.serve(project.root, host, port, workers, echo)
+
+
+dbt_group = command_group("Use the datasets in a dbt project.")
+
+
+@dbt_group.command("sources")
+def dbt_sources(
+    context: typer.Context,
+    dataset_ids: Ids = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="By default standard output.")
+    ] = None,
+    as_space: Annotated[
+        str | None, typer.Option(envvar="DSP_SPACE", metavar="SPACE", help="Only what this space may use.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the datasets as sources for dbt-duckdb, with their descriptions and Dagster's asset keys."""
+    sources = api.dbt.dbt_sources(project_of(context), dataset_ids or (), as_space)
+    if output:
+        api.dbt.write_sources(sources, output)
+    if as_json:
+        print_json(sources)
+    elif output:
+        echo(f"Wrote {counted(len(sources['sources'][0]['tables']), 'source')} to {output}.")
+    else:
+        sys.stdout.buffer.write(api.dbt.sources_yaml(sources).encode())

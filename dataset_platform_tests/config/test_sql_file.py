@@ -126,7 +126,24 @@ def test_moving_a_query_to_a_file_or_editing_its_comments_rebuilds_nothing(proje
 
     project.write("e.sql", "select id, v /* value */\n  from d where id > 1")
     assert not is_due(project)
-    assert not e.refreshes().changed
+    project.loads("id,v\n3,c\n")
+    assert not e.refreshes().notes
+    assert e.rows() == [(2, "b"), (3, "c")]
+    assert len(e.dataset.batches()) == (2 if is_incremental else 1)
+
+
+def test_a_table_of_an_earlier_release_is_not_rebuilt_by_the_move(project, monkeypatch):
+    project.loads("id,v\n2,b\n")
+    settings = {"inputs": {"d": {"rows": "new"}}}
+    e = project.other("e")
+    e.declare(source={"type": "query", "sql": QUERY + "\n", **settings}, load={"mode": "append"})
+    with monkeypatch.context() as patch:
+        patch.setattr("dataset_platform.sources.derived.upstream_status.normalized_fingerprint", lambda _: None)
+        e.refreshes()
+    in_file(project, f"-- Big ones\n{QUERY};", source=settings, load={"mode": "append"})
+    assert not is_due(project)
+    in_file(project, QUERY + "0", source=settings, load={"mode": "append"})
+    assert is_due(project)
 
 
 def test_an_edit_of_the_file_is_seen_by_runs_plans_lineage_and_dagster(project):

@@ -226,9 +226,11 @@ class DatasetConfig(Section):
         """The other forms of these settings whose fingerprints count as theirs: the same query, written differently."""
         if not isinstance(self.source, QuerySource):
             return []
-        texts = equivalent_queries(self.source.sql)
-        sources = (self.source.model_copy(update={"sql": sql, "sql_file": None}) for sql in texts)
-        return [self.model_copy(update={"source": source}) for source in sources]
+        return [self.with_query(sql) for sql in equivalent_queries(self.source.sql)]
+
+    def with_query(self, sql: str) -> Self:
+        """A query's settings with this text as `source.sql`."""
+        return self.model_copy(update={"source": self.source.model_copy(update={"sql": sql, "sql_file": None})})
 
     def with_pgp(self, pgp: PgpSettings | None) -> "DatasetConfig":
         """A copy with another `source.format.pgp`."""

@@ -8,12 +8,13 @@ fingerprint until someone sets it.
 import ast
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic_core import to_json
 
 from dataset_platform.config.models.dataset import DatasetConfig
-from dataset_platform.config.models.derived import PythonSource
+from dataset_platform.config.models.derived import PythonSource, QuerySource
 from dataset_platform.config.models.masking import MaskedSource
 from dataset_platform.config.models.preparation import (
     EmailStep,
@@ -24,6 +25,7 @@ from dataset_platform.config.models.preparation import (
     ReplaceStep,
 )
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.config.sql import normalized_query
 from dataset_platform.privacy.masking.fingerprint import rule_fingerprint
 from dataset_platform.store.ledger.fingerprints import literal_text, ordered_settings
 
@@ -52,6 +54,14 @@ def source_fingerprint(dataset: DatasetSpec, *, with_imports: bool = True) -> st
     elif isinstance(source, MaskedSource):
         digest.update(rule_fingerprint(dataset.inputs[0], source.rule).encode())
     return digest.hexdigest()[:16]
+
+
+def normalized_fingerprint(dataset: DatasetSpec) -> str | None:
+    """For a query, its `source_fingerprint` without its comments and layout."""
+    source = dataset.config.source
+    if not isinstance(source, QuerySource):
+        return None
+    return source_fingerprint(replace(dataset, config=dataset.config.with_query(normalized_query(source.sql))))
 
 
 def code_files(root: Path, source: PythonSource) -> list[Path]:

@@ -15,7 +15,7 @@ from dataset_platform.config.models.masking import MaskedSource
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.schema.types import may_be_widened
-from dataset_platform.sources.derived.fingerprint import source_fingerprint
+from dataset_platform.sources.derived.fingerprint import normalized_fingerprint, source_fingerprint
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.store.ledger.fingerprints import config_fingerprint
 from dataset_platform.store.ledger.state import (
@@ -63,7 +63,12 @@ class UpstreamStatus:
     @property
     def has_changed_source(self) -> bool:
         """Whether the table was built by another query, combination, code or masking rule."""
-        return self._last_run is not None and self._last_run.scope not in self._accepted_settings
+        last_run = self._last_run
+        if last_run is None or last_run.scope == self.fingerprint:
+            return False
+        if last_run.normalized_scope:
+            return last_run.normalized_scope != normalized_fingerprint(self._dataset)
+        return last_run.scope not in self._accepted_settings
 
     # Whether to run
 
@@ -228,7 +233,13 @@ class UpstreamStatus:
         is_forced = self.rebuild_reason is not None and self.rebuild_loss is not None
         has_diverged = self.accumulates or (not is_rebuilt and (had_diverged or is_forced))
         masking = _masking_fingerprints(self._dataset, self.fingerprint, [table.snapshot for table in self.inputs])
-        return DerivedState(scope=self.fingerprint, positions=positions, has_diverged=has_diverged, masked_by=masking)
+        return DerivedState(
+            scope=self.fingerprint,
+            positions=positions,
+            has_diverged=has_diverged,
+            masked_by=masking,
+            normalized_scope=normalized_fingerprint(self._dataset),
+        )
 
     @cached_property
     def _accepted_settings(self) -> dict[str, DatasetSpec]:

@@ -140,6 +140,8 @@ class DerivedState(BaseModel):
     """With `source.keep_cursor`: the value that the function left, as JSON."""
     origin: str | None = None
     """Fingerprint of the server that the cursor is a position in."""
+    normalized_scope: str | None = None
+    """For a query, the `scope` that it has without its comments and layout. Older states have none."""
 
 
 class UndoPoint(BaseModel):
