@@ -9,12 +9,11 @@ import dagster as dg
 
 from dataset_platform.config.models.derived import QuerySource
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec
-from dataset_platform.config.sql import normalized_query
 from dataset_platform.errors import PlatformError
 from dataset_platform.loading.schema_evolution import evolved_columns
 from dataset_platform.orchestration.metadata import table_schema
 from dataset_platform.orchestration.runs import external_assets
-from dataset_platform.store.ledger.fingerprints import digest
+from dataset_platform.sources.derived.fingerprint import normalized_fingerprint
 
 _FORBIDDEN_IN_TAGS = "[^A-Za-z0-9_.-]"
 _FORBIDDEN_IN_GROUPS = "[^A-Za-z0-9_]"
@@ -33,7 +32,7 @@ def asset_spec(dataset: DatasetSpec) -> dg.AssetSpec:
         kinds={"deltalake", source_kind},
         tags=_tags(dataset),
         metadata=_definition_metadata(dataset),
-        code_version=digest(normalized_query(config.source.sql)) if isinstance(config.source, QuerySource) else None,
+        code_version=normalized_fingerprint(dataset),
         skippable=True,
     )
 
