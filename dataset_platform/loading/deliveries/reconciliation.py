@@ -5,15 +5,12 @@ keys and a hash of its other values, and the two are joined one partition at a t
 """
 
 import math
-import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 import polars as pl
-import pyarrow as pa
 
 from dataset_platform.conform.constraints import default_values
 from dataset_platform.conform.widening import cast_keys
@@ -22,6 +19,7 @@ from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import Delivery, LoadItem
 from dataset_platform.loading.file_loader import FileLoader, find_cursor_column
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
+from dataset_platform.loading.partitions import hash_partitions
 from dataset_platform.loading.quarantine import keys_ever_quarantined
 from dataset_platform.loading.retention import expiry_condition
 from dataset_platform.loading.write import apply_delivery
@@ -148,8 +146,8 @@ class _Comparison:
         pending = self._context.pending
         count = math.ceil(max(self._pull.count, pending.row_count, 1) / PARTITION_ROWS)
         scratch = self._context.workspace.scratch
-        pulled = _partitions(self._pulled_rows(), self._key, count, scratch)
-        stored = _partitions(self._stored_rows(bounds), self._key, count, scratch)
+        pulled = hash_partitions(self._pulled_rows(), self._key, count, scratch)
+        stored = hash_partitions(self._stored_rows(bounds), self._key, count, scratch)
         pulled_batches = pending.base.ledger.entries().filter(IS_PULL).select("batch").collect().to_series()
         quarantined = keys_ever_quarantined(self._context.config, pending.base, _QUARANTINED_IN)
 
@@ -276,26 +274,6 @@ def _as_type(rows: pl.DataFrame, name: str, dtype: pl.DataType) -> pl.Series:
         return rows[name].cast(dtype, strict=False)
     except pl.exceptions.PolarsError:
         return nulls
-
-
-def _partitions(chunks: Iterator[pl.DataFrame], key: list[str], count: int, scratch: Path) -> Iterator[pl.DataFrame]:
-    """The rows in `count` groups, by a hash of the key. The first chunk must be empty, and gives the schema."""
-    if count == 1:
-        yield pl.concat(chunks)
-        return
-    schema = next(chunks).to_arrow().schema
-    paths = [scratch / f"{uuid.uuid4().hex}.arrow" for _ in range(count)]
-    with ExitStack() as stack:
-        writers = [stack.enter_context(pa.ipc.new_stream(str(path), schema)) for path in paths]
-        for chunk in chunks:
-            numbered = chunk.with_columns(_partition=chunk.select(key).hash_rows() % count)
-            for (number,), rows in numbered.partition_by("_partition", as_dict=True, include_key=False).items():
-                writers[number].write_table(rows.to_arrow())
-    for path in paths:
-        with path.open("rb") as file:
-            rows = pl.read_ipc_stream(file)
-        path.unlink()
-        yield rows
 
 
 def _lines_that_would_load(context: LoadContext, pull: RowWriter, lines: pl.Series) -> pl.Series:
