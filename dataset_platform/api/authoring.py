@@ -17,7 +17,7 @@ from dataset_platform.config.models.connections.databases import SqlConnection
 from dataset_platform.config.project import PLATFORM_FILE, DatasetSpec, ProjectConfig
 from dataset_platform.connections.context import connection_context
 from dataset_platform.errors import ConfigError
-from dataset_platform.planning.plan import Plan, split_invalid
+from dataset_platform.planning.plan import Plan, split_invalid, with_row_counts
 from dataset_platform.privacy.tags.classification import classified_table, personal_columns
 from dataset_platform.privacy.tags.detection import TagSuggestion
 from dataset_platform.sources.connectors import DiscoveredObject, discover_objects
@@ -231,8 +231,11 @@ def _add_grant(
     return entry
 
 
-def plan(project: ProjectConfig, caller: Caller, base: str | None = None) -> Plan:
-    """What the YAML would do to the stored tables, or how it differs from the git ref `base`. Changes nothing."""
+def plan(project: ProjectConfig, caller: Caller, base: str | None = None, *, count_rows: bool = False) -> Plan:
+    """What the YAML would do to the stored tables, or how it differs from the git ref `base`. Changes nothing.
+
+    With `count_rows`, a plan against `base` also reads the tables, to count the rows that change.
+    """
     split_invalid(project)  # raises InvalidConfig for a mistake that leaves nothing to plan
     if base is None:
         from dataset_platform.planning.against_tables import plan_against_tables
@@ -240,4 +243,5 @@ def plan(project: ProjectConfig, caller: Caller, base: str | None = None) -> Pla
         return plan_against_tables(project, caller.progress)
     from dataset_platform.planning.against_ref import plan_against_ref
 
-    return plan_against_ref(project, base)
+    against_ref = plan_against_ref(project, base)
+    return with_row_counts(against_ref, plan(project, caller)) if count_rows else against_ref

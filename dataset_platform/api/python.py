@@ -26,6 +26,7 @@ from dataset_platform.sources.derived.function_access import check_function_may_
 if TYPE_CHECKING:
     from dataset_platform.api.refreshing import RefreshOutcome
     from dataset_platform.catalog.batches import Batch
+    from dataset_platform.catalog.diff import DatasetDiff
     from dataset_platform.catalog.status.problem import Problem
     from dataset_platform.lifecycle.backups import BackupSummary
     from dataset_platform.lifecycle.erasure.person import PersonResult
@@ -162,6 +163,29 @@ class Dataset:
         It may be narrowed to some `batches`, to the `latest` ones, and to a random `sample` of rows.
         """
         return api.reading.scan(self._spec, _caller(), batches=batches, latest=latest, as_of=as_of, sample=sample)
+
+    @_python_advice()
+    def diff(
+        self,
+        *,
+        against: str | None = None,
+        backup: str | None = None,
+        as_of: int | None = None,
+        key: str | Sequence[str] | None = None,
+        ignore: str | Sequence[str] = (),
+        rows: int = 0,
+    ) -> DatasetDiff:
+        """Compare the table with that of the environment `against`, with a backup, or with itself `as_of` a batch.
+
+        `key` matches rows instead of `load.key`. `rows` is the number of examples of each kind of change.
+        """
+        if rows < 0:
+            raise ConfigError("rows must be 0 or more.")
+        key = [key] if isinstance(key, str) else key
+        ignore = [ignore] if isinstance(ignore, str) else ignore
+        return api.reading.diff(
+            self._spec, _caller(), against=against, backup=backup, as_of=as_of, key=key, ignore=ignore, rows=rows
+        )
 
     def columns(self) -> list[Column]:
         """The table's columns, with type, label and description."""

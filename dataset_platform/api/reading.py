@@ -6,7 +6,7 @@ The functions that take `audit_as`, the name of a command, put a read of sensiti
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import polars as pl
 
@@ -25,6 +25,9 @@ from dataset_platform.store.quarantine import scan_quarantine
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot, folder_to_read, table_to_read
+
+if TYPE_CHECKING:
+    from dataset_platform.catalog.diff import DatasetDiff
 
 
 def describe(dataset: DatasetSpec) -> dict[str, Any]:
@@ -93,6 +96,25 @@ def query(project: ProjectConfig, caller: Caller, sql: str) -> AbstractContextMa
     from dataset_platform.catalog.sql import query_datasets  # imports DuckDB
 
     return query_datasets(project, sql, caller.started_by)
+
+
+def diff(
+    dataset: DatasetSpec,
+    caller: Caller,
+    *,
+    against: str | None = None,
+    backup: str | None = None,
+    as_of: int | None = None,
+    key: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    rows: int = 0,
+) -> "DatasetDiff":
+    """How the table differs from another version, with some `rows` as examples. For a sensitive one it is audited."""
+    from dataset_platform.catalog.diff import diff_dataset  # imports PyArrow
+
+    _audit(dataset, caller, "diff")
+    caller.progress("Comparing")
+    return diff_dataset(dataset, against=against, backup=backup, as_of=as_of, key=key, ignore=ignore, examples=rows)
 
 
 def history(

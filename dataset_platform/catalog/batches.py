@@ -59,7 +59,7 @@ def scan_batches(
         snapshot = Snapshot(folder)
         rows = snapshot.scan()
     else:
-        snapshot = _snapshot_after_batch(folder, as_of)
+        snapshot = snapshot_after_batch(folder, as_of)
         rows = snapshot.scan().filter(pl.col(BATCH) <= as_of)
     if batches is not None or latest is not None:
         numbers = snapshot.ledger.state.live_batches()
@@ -80,7 +80,7 @@ def _random_sample(rows: pl.LazyFrame, size: int) -> pl.LazyFrame:
     return rows.with_row_index("_row").filter(pl.col("_row").is_in(positions.implode())).drop("_row")
 
 
-def _snapshot_after_batch(folder: StoragePath, batch: int) -> Snapshot:
+def snapshot_after_batch(folder: StoragePath, batch: int) -> Snapshot:
     """The version that the batch's load committed."""
     latest = Snapshot(folder)
     entries = latest.ledger.find_entries(pl.col("batch") == batch)

@@ -41,6 +41,7 @@ from dataset_platform.text import counted, shortened
 if TYPE_CHECKING:
     import polars as pl
 
+    from dataset_platform.catalog.comparison import RowExample
     from dataset_platform.catalog.status.problem import Problem
     from dataset_platform.config.project import DatasetSpec
     from dataset_platform.store.reports.report import Report
@@ -182,6 +183,57 @@ def show(
     if first_rows:
         echo()
         print_table(list(first_rows[0]), (list(row.values()) for row in first_rows))
+
+
+def diff(
+    context: typer.Context,
+    dataset_id: Id,
+    against: Annotated[
+        str | None, typer.Option(metavar="ENV", help="Compare with this environment. By default with production.")
+    ] = None,
+    backup: Annotated[str | None, typer.Option(metavar="NAME", help="Compare with this backup.")] = None,
+    as_of: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Compare with the table as this batch left it.")
+    ] = None,
+    key: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Match rows by this instead of load.key. Repeatable.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Do not compare this column. Repeatable.")
+    ] = None,
+    rows: Annotated[int, typer.Option(min=0, metavar="N", help="Also show N rows of each kind of change.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Compare a table with another environment, a backup or an earlier batch."""
+    from dataset_platform.catalog.comparison import diff_lines
+
+    dataset = dataset_of(context, dataset_id)
+    with terminal_user() as caller:
+        result = api.reading.diff(
+            dataset, caller, against=against, backup=backup, as_of=as_of, key=key, ignore=ignore or (), rows=rows
+        )
+    if as_json:
+        print_json(result.model_dump())
+        return
+    echo(f"{dataset.id}, compared with {result.compared_with}:")
+    for line in [*diff_lines(result), *result.notes]:
+        echo(f"  {line}")
+    if result.examples:
+        echo()
+        print_table(["row", "values"], ([example.change, _example_text(example)] for example in result.examples))
+    if result.hidden_columns:
+        echo(f"Personal columns are not shown: {', '.join(result.hidden_columns)}.")
+
+
+def _example_text(example: RowExample) -> str:
+    """Such as `id: "7", price: "2.5" -> null`."""
+    sides = [side for side in (example.before, example.after) if side]
+    parts = []
+    for name in sides[0] if sides else ():
+        values = dict.fromkeys(side[name] for side in sides)
+        texts = ("null" if value is None else json.dumps(shortened(value), ensure_ascii=False) for value in values)
+        parts.append(f"{name}: {' -> '.join(texts)}")
+    return ", ".join(parts)
 
 
 def _as_text(frame: pl.LazyFrame) -> list[dict[str, str | None]]:

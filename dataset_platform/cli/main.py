@@ -40,6 +40,7 @@ HEADINGS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "list": inspecting.list_datasets,
         "show": inspecting.show,
         "query": inspecting.query,
+        "diff": inspecting.diff,
         "history": inspecting.history,
         "batches": inspecting.batches_group,
         "rejects": inspecting.rejects,

@@ -237,6 +237,9 @@ def plan(
     base: Annotated[
         str | None, typer.Option(metavar="REF", help="Compare with this git ref. Needs no storage and no secrets.")
     ] = None,
+    count_rows: Annotated[
+        bool, typer.Option("--count-rows", help="With --base, also read the tables and count the rows that change.")
+    ] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -248,7 +251,8 @@ def plan(
         raise ConfigError("Choose one of --markdown and --json.")
     try:
         with terminal_user() as caller:
-            result = api.authoring.plan(project_of(context, uses_lake=base is None), caller, base)
+            project = project_of(context, uses_lake=base is None or count_rows)
+            result = api.authoring.plan(project, caller, base, count_rows=count_rows)
     except InvalidConfig as invalid:
         if markdown:
             echo(mistakes_as_markdown(invalid.mistakes))

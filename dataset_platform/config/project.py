@@ -210,6 +210,8 @@ class ProjectConfig:
 
         self._parsed: dict[Path, _ParsedDataset] = {}
         self._specs: dict[Path, DatasetSpec] = {}
+        self.planned_tables: dict[str, StoragePath] = {}
+        """During a plan, the temporary tables that readers get in the place of these datasets' own."""
 
     # Environments
 

@@ -1,10 +1,15 @@
 """`dsp plan`: compares the YAML with the stored tables, by a trial load of each dataset."""
 
-from collections.abc import Callable, Iterator
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from polars.exceptions import PanicException
 
 from dataset_platform import log
+from dataset_platform.catalog.comparison import compare_tables
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig, in_dependency_order
@@ -29,27 +34,33 @@ from dataset_platform.planning.plan import (
 )
 from dataset_platform.planning.predicted_schema import PredictedSchema
 from dataset_platform.planning.settings_diff import dataset_settings, diff_settings, equivalent_settings
+from dataset_platform.planning.table_copy import copy_table
 from dataset_platform.planning.table_effects import as_reported, last_load_config
 from dataset_platform.planning.trial import TrialLoad
 from dataset_platform.sources.derived.upstream_status import UpstreamStatus
-from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.storage.scratch import scratch_folder
+from dataset_platform.store.snapshot import Snapshot, table_to_read
 from dataset_platform.store.workspace import dry_run_workspace
 from dataset_platform.text import counted
 
 _PERSISTENT_KINDS = ("reload", "constraint")
 """Effects that remain after their settings were applied. They do not make a dataset count as changed."""
+_KEEPS_ROWS = re.compile(r"columns\..+\.(type|description|label|tags)|source\.verify\b.*")
+"""The settings of a source and its columns that change no value."""
 
 
 def plan_against_tables(project: ProjectConfig, progress: Callable[[str], None] = lambda _: None) -> Plan:
+    project = project.reopened()  # it is going to read temporary tables
     datasets, invalid = split_invalid(project)
     table_names = sorted(path.name for path in project.lake.glob("*") if ID_PATTERN.fullmatch(path.name))
-    planner = _TablePlanner()
-    for dataset in in_dependency_order(datasets):
-        progress(f"Planning {dataset.id}")
-        with log.step("plan dataset", dataset=dataset.id):
-            planner.add(dataset)
-    for dataset in datasets:
-        planner.finish(dataset)
+    with scratch_folder() as scratch:
+        planner = _TablePlanner(datasets, scratch)
+        for dataset in in_dependency_order(datasets):
+            progress(f"Planning {dataset.id}")
+            with log.step("plan dataset", dataset=dataset.id):
+                planner.add(dataset)
+        for dataset in datasets:
+            planner.finish(dataset)
     planned = list(planner.planned.values())
     add_downstream(planned, datasets)
 
@@ -59,13 +70,17 @@ def plan_against_tables(project: ProjectConfig, progress: Callable[[str], None] 
 
 
 class _TablePlanner:
-    """Plans the datasets in dependency order, and remembers what each one's changes mean for its consumers."""
+    """Plans the datasets in dependency order. Each reads its inputs as their own trial runs have left them."""
 
-    def __init__(self) -> None:
+    def __init__(self, datasets: list[DatasetSpec], scratch: Path) -> None:
         self.planned: dict[str, DatasetChanges] = {}
+        self._datasets = datasets
+        self._scratch = scratch
         self._impact = ColumnImpact()
-        self._new_epochs: dict[str, int] = {}
-        """The epoch that a dataset will start, because a type change rewrites its rows."""
+        self._stored_contents: dict[str, tuple[str, int]] = {}
+        """The id of each dataset's stored table, and of the last commit that changed its rows."""
+        self._unknown: set[str] = set()
+        """The datasets whose rows may change in a way that a plan cannot compute."""
         self._redacted: set[str] = set()
         """The datasets whose effects must not quote values."""
 
@@ -78,6 +93,9 @@ class _TablePlanner:
             log.stack(error)
             changes.status = "unreadable"
             changes.effects.append(effect("unreadable", "blocks", _unreadable_reason(error)))
+            self._unknown.add(dataset.id)
+            if dataset.config.is_derived:
+                changes.not_counted = "Its table, or one that it reads, cannot be read."
         changes.effects += missing_trigger_effects(dataset)
         # A sensitivity that is only proposed must not reveal values that are protected today.
         if changes.has_effect("sensitivity") or any(upstream.id in self._redacted for upstream in dataset.inputs):
@@ -90,15 +108,20 @@ class _TablePlanner:
         changes = self.planned[dataset.id]
         if changes.status == "unreadable":
             return
-        has_failed_run = any(effect.kind == "load" and effect.level == "blocks" for effect in changes.effects)
-        if not has_failed_run:  # otherwise the column effects would repeat its error
-            changes.effects += self._impact.effects(dataset.id)
+        column_effects = list(self._impact.effects(dataset.id))
+        failures = [effect for effect in changes.effects if effect.kind == "load" and effect.level == "blocks"]
+        if not failures:
+            changes.effects += column_effects
+        elif self._impact.changing_inputs(dataset) and any(effect.level == "blocks" for effect in column_effects):
+            # Both tell of the same error, and the column effects also name its cause upstream.
+            changes.effects = [effect for effect in changes.effects if effect not in failures] + column_effects
         changes.effects += overwrite_effects(dataset, dataset.config.sinks)
 
     def _run_trial(self, dataset: DatasetSpec, changes: DatasetChanges) -> None:
         config = dataset.config
-        snapshot = Snapshot(dataset.table_folder)
+        snapshot = table_to_read(dataset)
         table_exists = snapshot.version >= 0
+        self._stored_contents[dataset.id] = (snapshot.table_id, snapshot.ledger.state.content)
         old_config = last_load_config(snapshot, config) if table_exists else None
         self._impact.add(dataset, old_config, PredictedSchema(snapshot.columns, is_complete=bool(snapshot.columns)))
         if old_config:
@@ -112,47 +135,103 @@ class _TablePlanner:
             trial = TrialLoad(dataset, snapshot, workspace)
             if table_exists:
                 trial.check_stored_rows()
-                if trial.pending.ledger_state.epoch != snapshot.ledger.state.epoch:
-                    self._new_epochs[dataset.id] = trial.pending.ledger_state.epoch
-            if config.is_derived and not any(effect.level == "blocks" for effect in trial.effects):
-                status = UpstreamStatus(dataset, snapshot)
-                if status.has_changed_source:
-                    changes.effects.append(effect("source", "informs", "Its query, code or masking rule has changed."))
-                is_new_or_changed = not table_exists or changes.settings or changes.effects
-                if is_new_or_changed and self._can_run_now(dataset) and status.has_all_inputs:
-                    trial.run_derived()
-                changes.effects += self._rewritten_input_effects(dataset, snapshot)
+            if config.is_derived:
+                self._run_derived(dataset, snapshot, trial, changes)
+            elif _changes_loaded_rows(config, changes, trial):
+                self._unknown.add(dataset.id)
+            if changes.diff is None and trial.can_migrate_types and self._consumers(dataset):
+                dataset.project.planned_tables[dataset.id] = trial.migrate_types(self._copy(dataset, snapshot)).folder
             changes.effects += trial.effects
 
         if table_exists:
             has_pending_effect = any(effect.kind not in _PERSISTENT_KINDS for effect in changes.effects)
             changes.status = "changed" if changes.settings or changes.is_blocked or has_pending_effect else "unchanged"
 
-    def _can_run_now(self, dataset: DatasetSpec) -> bool:
-        """Whether a run over the inputs as they are stored predicts the next run. A user's Python is never run."""
-        if isinstance(dataset.config.source, PythonSource) or self._impact.changing_inputs(dataset):
-            return False
-        for upstream in dataset.inputs:
-            changes = self.planned[upstream.id]
-            if any(change.key.startswith(("source.", "columns.")) for change in changes.settings):
-                return False
-            if changes.has_effect("type", "source", "load", "unreadable"):
-                return False
-        return True
-
-    def _rewritten_input_effects(self, dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Effect]:
-        """An incremental dataset must be rebuilt after a type change rewrites one of its inputs."""
+    def _run_derived(self, dataset: DatasetSpec, snapshot: Snapshot, trial: TrialLoad, changes: DatasetChanges) -> None:
+        """If the dataset or anything upstream has changed, count what its next run does to its rows."""
+        planned_tables = dataset.project.planned_tables
         status = UpstreamStatus(dataset, snapshot)
-        rewritten = [table for table in status.inputs if table.id in self._new_epochs and table.selection.rows == "new"]
-        if not rewritten:
+        if status.has_changed_source and not _is_blocked(trial):
+            changes.effects.append(effect("source", "informs", "Its query, code or masking rule has changed."))
+        is_changed = snapshot.version < 0 or changes.settings or changes.effects or status.has_changed_source
+        changed_inputs = [table.id for table in status.inputs if table.id in {*planned_tables, *self._unknown}]
+        if not is_changed and not changed_inputs:
             return
-        for table in rewritten:
-            table.snapshot.assume_epoch(self._new_epochs[table.id])
-        condition = f"Once the types of {', '.join(table.id for table in rewritten)} have changed,"
-        if status.stale_message:
-            yield effect("source", "blocks", f"{condition} {status.stale_message}")
-        elif status.rebuild_reason:
-            yield effect("source", "warns", f"{condition} it is rebuilt.")
+        after = None
+        reason = self._why_not_run(dataset, status)
+        if reason is None and not _is_blocked(trial):
+            after = trial.run_derived(self._copy(dataset, snapshot))
+        if not is_changed:
+            _name_cause(trial.effects, changed_inputs)
+        if after is None:
+            changes.not_counted = reason or "Its next run would fail."
+            self._unknown.add(dataset.id)
+            return
+        if status.has_changed_source or after.ledger.state.signal != snapshot.ledger.state.signal:
+            planned_tables[dataset.id] = after.folder
+        changes.unprocessed_inputs = self._unprocessed_inputs(dataset, snapshot)
+        changes.diff = compare_tables(dataset, snapshot, after, self._scratch)
+        if is_changed and after.ledger.state.content != snapshot.ledger.state.content:
+            text = f"Its next run leaves {counted(after.row_count, 'row')}."
+            changes.effects.append(effect("load", "informs", text, rows=after.row_count))
+
+    def _why_not_run(self, dataset: DatasetSpec, status: UpstreamStatus) -> str | None:
+        if isinstance(dataset.config.source, PythonSource):
+            return "A plan does not run Python."
+        for table in status.inputs:
+            if table.id in self._unknown:
+                return f"The next rows of its input {table.id} are not known."
+            if table.snapshot.version < 0:
+                return f"Its input {table.id} has no table yet."
+        return None
+
+    def _unprocessed_inputs(self, dataset: DatasetSpec, snapshot: Snapshot) -> list[str]:
+        last_run = snapshot.ledger.state.derived
+        ids = []
+        for upstream in dataset.inputs:
+            table_id, content = self._stored_contents[upstream.id]
+            if last_run and table_id in last_run.positions and last_run.positions[table_id].content != content:
+                ids.append(upstream.id)
+        return ids
+
+    def _consumers(self, dataset: DatasetSpec) -> list[DatasetSpec]:
+        return [other for other in self._datasets if dataset.id in (upstream.id for upstream in other.inputs)]
+
+    def _copy(self, dataset: DatasetSpec, snapshot: Snapshot) -> Snapshot:
+        positions = []
+        for consumer in self._consumers(dataset):
+            with suppress(PlatformError):  # its own plan says that it cannot be read
+                last_run = table_to_read(consumer).ledger.state.derived
+                if last_run and (position := last_run.positions.get(snapshot.table_id)) and position.is_incremental:
+                    positions.append(position)
+        return copy_table(snapshot, Path(tempfile.mkdtemp(dir=self._scratch)) / dataset.id, positions)
+
+
+def _is_blocked(trial: TrialLoad) -> bool:
+    return any(effect.level == "blocks" for effect in trial.effects)
+
+
+def _changes_loaded_rows(config: DatasetConfig, changes: DatasetChanges, trial: TrialLoad) -> bool:
+    """Whether the next delivery of a source will be read differently, other than by types that a plan can apply."""
+    kinds = {effect.kind for effect in trial.effects}
+    if kinds & {"source", "load"} or ("type" in kinds and not trial.can_migrate_types):
+        return True
+    stored = trial.pending.base.columns
+    if any(
+        column.type and not (name in stored and stored[name].type) for name, column in trial.pending.columns.items()
+    ):
+        return True
+    sections = ("columns.", "source.format.", "source.add_columns") if config.takes_files else ("columns.", "source.")
+    return any(change.key.startswith(sections) and not _KEEPS_ROWS.fullmatch(change.key) for change in changes.settings)
+
+
+def _name_cause(effects: list[Effect], changed_inputs: list[str]) -> None:
+    """An unchanged dataset is rebuilt, or fails, only because of its inputs."""
+    cause = f"After the change of {', '.join(changed_inputs)}: "
+    for each in effects:
+        if each.kind in ("source", "load"):
+            each.message = cause + each.message
+            each.without_values = cause + each.without_values
 
 
 def _changed_settings(old_config: DatasetConfig, config: DatasetConfig) -> list[SettingChange]:

@@ -6,7 +6,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from dataset_platform.catalog.comparison import TableDiff
 from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
+from dataset_platform.text import counted
 
 EffectLevel = Literal["blocks", "warns", "informs"]
 """From the most severe to the least."""
@@ -70,6 +72,17 @@ class DatasetChanges(Changes):
     status: DatasetStatus
     file: str | None = None
     downstream: list[str] = []
+    diff: TableDiff | None = None
+    """How its next run changes its table, once the datasets upstream have run."""
+    not_counted: str | None = None
+    """Why there is no `diff`, though the change may reach its rows."""
+    unprocessed_inputs: list[str] = []
+    """The inputs that have changed since its last run. `diff` includes what those changes do."""
+
+    @property
+    def is_reached(self) -> bool:
+        """Whether a change, here or upstream, may reach its rows."""
+        return self.diff is not None or self.not_counted is not None
 
 
 class Plan(BaseModel):
@@ -91,10 +104,14 @@ class Plan(BaseModel):
             return "No changes."
         if self.status == "failure":
             verdict = "Some changes cannot be applied."
-        elif self.base is not None:
+        elif self.base is not None and not any(dataset.is_reached for dataset in self.datasets):
             verdict = "No stored table was looked at."
         else:
-            verdict = "Everything can be applied."
+            verdict = "Everything can be applied." if self.base is None else "Nothing blocks the changes."
+        if differing := sum(dataset.diff is not None and dataset.diff.differs for dataset in self.datasets):
+            verdict += f" Data changes in {counted(differing, 'table')}."
+        if unknown := sum(dataset.not_counted is not None for dataset in self.datasets):
+            verdict += f" Rows were not counted for {counted(unknown, 'table')}."
         counts = [f"{count:,} {status}" for status, count in sorted(statuses.items())]
         counts.append(f"{self.unchanged:,} unchanged")
         return f"Datasets: {', '.join(counts)}. {verdict}"
@@ -102,7 +119,7 @@ class Plan(BaseModel):
 
 def build_plan(base: str | None, project: Changes, datasets: list[DatasetChanges]) -> Plan:
     """Assembles a plan. Blocking changes come first, so that they survive when the output is truncated."""
-    listed = [dataset for dataset in datasets if dataset.status != "unchanged" or dataset.effects]
+    listed = [dataset for dataset in datasets if dataset.status != "unchanged" or dataset.effects or dataset.is_reached]
     listed.sort(key=lambda dataset: (not dataset.is_blocked, dataset.status == "unchanged", dataset.id.lower()))
     for changes in (project, *listed):
         changes.effects.sort(key=lambda effect: typing.get_args(EffectLevel).index(effect.level))
@@ -113,6 +130,22 @@ def build_plan(base: str | None, project: Changes, datasets: list[DatasetChanges
         datasets=listed,
         unchanged=sum(dataset.status == "unchanged" for dataset in datasets),
     )
+
+
+def with_row_counts(plan: Plan, against_tables: Plan) -> Plan:
+    """A plan against a git ref, with the counts of a plan against the tables, and with what blocks a run there."""
+    datasets = {dataset.id: dataset for dataset in plan.datasets}
+    for stored in against_tables.datasets:
+        if not stored.is_reached:
+            continue
+        dataset = datasets.setdefault(stored.id, DatasetChanges(id=stored.id, status="unchanged", file=stored.file))
+        dataset.diff = stored.diff
+        dataset.not_counted = stored.not_counted
+        dataset.unprocessed_inputs = stored.unprocessed_inputs
+        if not dataset.is_blocked:
+            dataset.effects += [effect for effect in stored.effects if effect.level == "blocks"]
+    merged = build_plan(plan.base, plan.project, list(datasets.values()))
+    return merged.model_copy(update={"unchanged": plan.unchanged})
 
 
 def split_invalid(project: ProjectConfig) -> tuple[list[DatasetSpec], list[DatasetChanges]]:

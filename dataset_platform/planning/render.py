@@ -5,10 +5,11 @@ In Markdown, all text from users goes into code spans. Only there does GitHub ma
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from dataset_platform.catalog.comparison import diff_lines
 from dataset_platform.config.loader.documents import ConfigMistake
-from dataset_platform.planning.plan import Changes, Plan, SettingChange
+from dataset_platform.planning.plan import Changes, DatasetChanges, Plan, SettingChange
 from dataset_platform.text import counted
 
 LEVEL_LABELS = {"blocks": "Cannot be applied", "warns": "Warning", "informs": "Note"}
@@ -26,12 +27,27 @@ def plan_as_text(plan: Plan) -> str:
         lines += ["The project", *details, ""]
     for dataset in plan.datasets:
         file = f" ({dataset.file})" if dataset.file else ""
-        lines.append(f"{dataset.id}: {dataset.status}{file}")
+        lines.append(f"{dataset.id}: {_status(dataset)}{file}")
         lines += _text_details(dataset)
+        lines += [f"  {line}" for line in _row_lines(dataset, str)]
         if dataset.downstream:
             lines.append(f"  Downstream: {', '.join(dataset.downstream)}")
         lines.append("")
     return "\n".join([*lines, plan.summary])
+
+
+def _status(dataset: DatasetChanges) -> str:
+    return "downstream of a change" if dataset.status == "unchanged" and dataset.is_reached else dataset.status
+
+
+def _row_lines(dataset: DatasetChanges, quote: Callable[[str], str]) -> list[str]:
+    if dataset.not_counted:
+        return [f"Rows not counted: {quote(dataset.not_counted)}"]
+    lines = diff_lines(dataset.diff, quote) if dataset.diff else []
+    if dataset.unprocessed_inputs:
+        inputs = ", ".join(map(quote, dataset.unprocessed_inputs))
+        lines.append(f"The counts include earlier changes of {inputs}, which it has yet to process.")
+    return lines
 
 
 def _text_details(changes: Changes) -> list[str]:
@@ -64,8 +80,8 @@ def plan_as_markdown(plan: Plan) -> str:
         sections.append(_markdown_section("The project", plan.project))
     for dataset in plan.datasets:
         file = f" ({_code_span(dataset.file)})" if dataset.file else ""
-        title = f"{_code_span(dataset.id)}: {dataset.status}{file}"
-        sections.append(_markdown_section(title, dataset, dataset.downstream))
+        title = f"{_code_span(dataset.id)}: {_status(dataset)}{file}"
+        sections.append(_markdown_section(title, dataset, dataset.downstream, _row_lines(dataset, _without_fields)))
     return _join_within_limit(f"## Plan\n\nCompared with {base}. **{plan.summary}**\n", sections, "section")
 
 
@@ -74,8 +90,11 @@ def mistakes_as_markdown(mistakes: Sequence[ConfigMistake]) -> str:
     return _join_within_limit(heading, [f"- {_code_span(str(mistake))}\n" for mistake in mistakes], "mistake")
 
 
-def _markdown_section(title: str, changes: Changes, downstream: Sequence[str] = ()) -> str:
+def _markdown_section(
+    title: str, changes: Changes, downstream: Sequence[str] = (), row_lines: Sequence[str] = ()
+) -> str:
     lines = [f"- **{LEVEL_LABELS[effect.level]}:** {_code_span(effect.without_values)}" for effect in changes.effects]
+    lines += [f"- {line}" for line in row_lines]
     if downstream:
         lines.append(f"- Downstream: {_code_span(', '.join(downstream))}")
     lines += [f"- {_code_span(str(_abbreviate(change)))}" for change in changes.settings]
@@ -100,6 +119,11 @@ def _join_within_limit(heading: str, parts: list[str], noun: str) -> str:
             note = f"\nLeft out for length: {counted(len(parts) - count, noun)}. Run `dsp plan` to see all.\n"
             return heading + "".join(parts[:count]) + note
     return heading + "".join(parts)
+
+
+def _without_fields(text: str) -> str:
+    """A code span. The fields of a struct type are left out, since their names come from the data."""
+    return _code_span(re.sub(r"(?s)struct<.*", "struct<…>", text))
 
 
 def _code_span(text: str) -> str:

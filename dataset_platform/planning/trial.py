@@ -1,4 +1,4 @@
-"""Tries the steps of the next load that need no delivery, on a pending commit that is never committed.
+"""Tries the steps of the next load that need no delivery, on a pending commit that never reaches the lake.
 
 These are the load's own steps, so a plan predicts what a load does and needs no rules of its own.
 """
@@ -63,7 +63,9 @@ class TrialLoad:
             check_mode_matches_table(self._dataset, self.pending)
         if self.effects:  # the fix is a rebuild, after which nothing below applies
             return
-        if not self._config.takes_files:
+        # The cursor of production's table says nothing about a development environment's connection.
+        is_inherited = self._snapshot.folder.is_read_only
+        if self._config.is_derived or not (self._config.takes_files or is_inherited):
             with self._blocking_on_error("source"):
                 self._try_source()
         self._try_type_migrations()
@@ -82,19 +84,36 @@ class TrialLoad:
                 self._check_context(), previous_config, rows_before_retention, self._clears_table, self._lossy_columns
             )
 
-    def run_derived(self) -> None:
-        """Run a derived dataset whose source is not the user's code, and so reads nothing but stored tables."""
-        context = self._new_load_context()
+    def run_derived(self, copy: Snapshot) -> Snapshot | None:
+        """Run a derived dataset whose source is not the user's code, and so reads nothing but tables.
+
+        It commits to a temporary `copy` of its table. Returns the result, or None if the run fails.
+        """
         with self._blocking_on_error("load"):
+            context = self._context_on_copy(copy)
             write_deliveries(FileLoader(context), row_deliveries(context))
             report = context.report
-            if report.errors or report.rejected_files:
-                for error in (report.errors or report.all_errors())[:MAX_ERRORS_SHOWN]:
-                    self._add_message("load", "blocks", error)
-            elif context.pending.changes_content:
-                row_count = context.pending.row_count
-                text = f"Its next run leaves {counted(row_count, 'row')}."
-                self.effects.append(effect("load", "informs", text, rows=row_count))
+            if not (report.errors or report.rejected_files):
+                return _commit_to_copy(context.pending)
+            for error in (report.errors or report.all_errors())[:MAX_ERRORS_SHOWN]:
+                self._add_message("load", "blocks", error)
+        return None
+
+    @property
+    def can_migrate_types(self) -> bool:
+        """Whether types change, and every stored value survives that."""
+        return any(effect.kind == "type" for effect in self.effects) and not self._lossy_columns
+
+    def migrate_types(self, copy: Snapshot) -> Snapshot:
+        """Give a temporary `copy` of the table the declared types, as a load that finds nothing new would."""
+        pending = self._context_on_copy(copy).pending
+        migrate_types(pending, self._config)
+        return _commit_to_copy(pending)
+
+    def _context_on_copy(self, copy: Snapshot) -> LoadContext:
+        workspace = Workspace(copy.folder, self._workspace.load_id)
+        workspace.make_scratch()
+        return LoadContext.dry_run(self._dataset, LoadRequest(user_trigger("cli")), copy, workspace)
 
     def _try_source(self) -> None:
         """Find out whether a pull or a derived run would start over. No source is contacted."""
@@ -207,6 +226,12 @@ class TrialLoad:
             self._add_message("type", "blocks", change.messages[0])
         except Rejected as rejection:
             self._add_message(kind, "blocks", Message.from_finding(rejection.findings[0], "Each delivery"))
+
+
+def _commit_to_copy(pending: PendingCommit) -> Snapshot:
+    if pending.has_changes:
+        pending.commit(b"", undoable_as=None)
+    return Snapshot(pending.base.folder)
 
 
 def _prefixed(text: str, message: Message) -> Message:

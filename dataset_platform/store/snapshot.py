@@ -108,10 +108,6 @@ class Snapshot:
         )
         return empty
 
-    def assume_epoch(self, epoch: int) -> None:
-        """For planning: make this view look as it would after its rows were rewritten. Nothing stored changes."""
-        self.ledger = Ledger(self.folder, self.ledger.state.model_copy(update={"epoch": epoch}))
-
     @cached_property
     def _add_actions(self) -> pl.DataFrame:
         assert self.delta is not None
@@ -131,6 +127,8 @@ def table_to_read(dataset: DatasetSpec) -> Snapshot:
 
 def folder_to_read(project: ProjectConfig, dataset_id: str) -> StoragePath:
     """The environment's own table. Where a development environment has none, production's, which is read-only."""
+    if dataset_id in project.planned_tables:
+        return project.planned_tables[dataset_id]
     own = project.lake / dataset_id
     if project.production is None:
         return own

@@ -9,6 +9,8 @@ env:
   DSP_PACKAGE: ""
   # The folder that has platform.yaml, from the top of the repository.
   DSP_PROJECT: "."
+  # Set it to true to count the rows that change. The step Plan then needs read access to the lake.
+  DSP_COUNT_ROWS: "false"
 
 permissions: {}
 
@@ -49,7 +51,9 @@ jobs:
         run: |
           plan="$RUNNER_TEMP/plan.md"
           status=0
-          dsp plan --base 'HEAD^1' --markdown >"$plan" || status=$?
+          options=(--markdown)
+          [ "${DSP_COUNT_ROWS:-}" != true ] || options+=(--count-rows)
+          dsp plan --base 'HEAD^1' "${options[@]}" >"$plan" || status=$?
           [ -s "$plan" ] || echo "No plan could be made. See the log of the workflow." >"$plan"
           cat "$plan" >>"$GITHUB_STEP_SUMMARY"
           echo "markdown=$(base64 -w0 "$plan")" >>"$GITHUB_OUTPUT"
