@@ -13,6 +13,7 @@ from typing import Literal
 import polars as pl
 from pydantic import BaseModel
 
+from dataset_platform.catalog.row_key import row_key
 from dataset_platform.catalog.value_hashes import hash_together, value_hash
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError
@@ -124,7 +125,7 @@ def compare_tables(
         if name not in (known := before.columns | after.columns):
             raise ConfigError(f'Neither table has a column "{name}".{did_you_mean(name, known)}')
     if key is None:
-        key = config.key if set(config.key) <= set(shared) else []
+        key = row_key(dataset, {name: after.columns[name] for name in shared})
 
     # These tell when and from which file a row was loaded, so they differ between any two loads.
     load_columns: set[str] = set(config.source.add_columns)
@@ -164,7 +165,7 @@ def diff_lines(diff: TableDiff, quote: Callable[[str], str] = str) -> list[str]:
     lines.append(f"{'Current rows' if diff.closed_versions else 'Rows'}: {diff.rows}")
     if diff.changed_by_column:
         counts = (f"{quote(name)} {count:,}" for name, count in diff.changed_by_column.items())
-        lines.append(f"Changed by column: {', '.join(counts)}")
+        lines.append(f"Changed by column: {', '.join(counts)} (matched by {', '.join(map(quote, diff.key))})")
     if diff.closed_versions:
         lines.append(f"Closed versions: {diff.closed_versions}")
     if not diff.key and diff.rows.added and diff.rows.removed:

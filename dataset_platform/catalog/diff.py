@@ -13,6 +13,7 @@ from dataset_platform.privacy.tags.classification import PERSONAL, classified_ta
 from dataset_platform.sources.derived.upstream_status import applied_masking
 from dataset_platform.storage.scratch import scratch_folder
 from dataset_platform.store.backups import get_backup
+from dataset_platform.store.erasure_log import read_erasure_log
 from dataset_platform.store.snapshot import Snapshot, table_to_read
 
 
@@ -88,7 +89,11 @@ def _in_other_environment(dataset: DatasetSpec, name: str | None) -> DatasetSpec
         raise ConfigError("Name what to compare with: another environment, a backup or a batch.")
     if name == dataset.project.environment.name:
         raise ConfigError(f"{name} is the current environment. Name another one to compare with.")
-    return dataset.project.in_environment(name).dataset(dataset.id)
+    other = dataset.project.in_environment(name).dataset(dataset.id)
+    production = other.project.production
+    if production and read_erasure_log(production.lake).outdates(other.table_folder):
+        raise PlatformError(f"{dataset.id} in {name} may hold someone whom production has erased. Load it again there.")
+    return other
 
 
 def _withhold_values(diff: DatasetDiff, sides: list[tuple[DatasetSpec, Snapshot]]) -> None:

@@ -141,8 +141,34 @@ def test_a_development_table_is_compared_with_production(project):
     assert counts(project.dataset.diff(against="dev").rows) == (1, 2, 1, 0)
     assert dev.diff(rows=1).examples
     project.dataset.erase("id = 2")
-    for diff in (dev.diff(rows=5), project.dataset.diff(against="dev", rows=5)):
-        assert not diff.examples and "erased" in diff.notes[-1]
+    assert not project.dataset.diff(against="dev", rows=5).examples
+
+
+def test_no_row_is_shown_once_one_of_two_independent_environments_has_erased_someone(project):
+    project.write("platform.yaml", "environments: {staging: {storage: staging_lake, development: false}}")
+    project.loads("id\n1\n2\n")
+    open_project(project.root, env="staging").dataset("d").load(project.root / "in/a.csv")
+    project.dataset.erase("id = 2")
+    diff = project.dataset.diff(against="staging", rows=5)
+    assert (diff.rows.removed, diff.examples) == (1, []) and "erased" in diff.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("sql", "key"),
+    [
+        ("select n as Size, id % 2 as odd, count(*) as c from d group by n, id % 2", ["size", "odd"]),
+        ("select n, sum(id) as s from d group by all", ["n"]),
+        ("select n, sum(id) as s from d group by n, id % 2", []),
+        ("select n, id as code from d where n > 0", ["code"]),
+        ("select n, id + 1 as id from d", []),
+    ],
+)
+def test_a_query_without_a_key_is_matched_by_its_groups_or_its_inputs_key(project, sql, key):
+    project.declare(**UPSERT)
+    project.loads("id,n\n1,1\n2,1\n")
+    project.other("q").declare(source={"type": "query", "sql": sql})
+    project.other("q").refreshes()
+    assert project.other("q").dataset.diff(as_of=1).key == key
 
 
 def test_personal_and_sensitive_values_are_not_shown_and_the_read_is_audited(project, dsp):  # noqa: F811

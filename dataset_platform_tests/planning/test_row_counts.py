@@ -1,9 +1,11 @@
 import pytest
+import yaml
 
 from dataset_platform import api, open_project
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.planning.render import plan_as_markdown, plan_as_text
 from dataset_platform_tests.planning.plans import changes_of, commit, messages, plan
+from dataset_platform_tests.servers.s3 import storage_settings
 
 ORDERS = "id,region,price\n1,north,10\n2,north,20\n3,south,30\n4,west,4711\n"
 CHANGED = "select id, region, if(id = 1, 987654, price) as price from d where id < 4"
@@ -52,7 +54,7 @@ def test_the_counts_are_what_the_runs_then_do_all_the_way_downstream(chain, monk
     files = contents(chain.root)
     planned = plan(chain)
     assert contents(chain.root) == files
-    assert [counts(planned, name) for name in order[:4]] == [(0, 1, 1), (1, 2, 0), (0, 1, 1), (0, 1, 1)]
+    assert [counts(planned, name) for name in order[:4]] == [(0, 1, 1), (0, 1, 1), (0, 1, 1), (0, 1, 1)]
     assert changes_of(planned, "keyed").diff.changed_by_column == {"twice": 1}
     for name in order:
         chain.other(name).refreshes()
@@ -126,6 +128,20 @@ def test_a_development_environment_plans_against_the_tables_that_it_reads(chain)
     files = contents(chain.root)
     planned = api.authoring.plan(ProjectConfig(chain.root, "dev"), api.Caller.user("cli"))
     assert contents(chain.root) == files
-    assert (counts(planned, "clean"), counts(planned, "totals")) == ((0, 1, 1), (1, 2, 0))
+    assert (counts(planned, "clean"), counts(planned, "totals")) == ((0, 1, 1), (0, 1, 1))
     assert open_project(chain.root, env="dev").dataset("clean").refresh().ok
     assert open_project(chain.root, env="dev").dataset("clean").diff().rows == changes_of(planned, "clean").diff.rows
+
+
+@pytest.mark.slow
+def test_a_lake_in_an_object_store_is_only_read(project, s3):
+    project.write("platform.yaml", yaml.safe_dump(storage_settings(s3, "lake")))
+    project.loads(ORDERS)
+    query(project, "clean", "select * from d")
+    query(project, "keyed", "select id, price from clean", load=UPSERT)
+    project.other("clean").refreshes()
+    project.other("keyed").refreshes()
+    query(project, "clean", CHANGED)
+    objects = s3.store.list().collect()
+    assert counts(plan(project), "keyed") == (0, 0, 1)
+    assert s3.store.list().collect() == objects
