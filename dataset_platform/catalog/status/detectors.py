@@ -67,7 +67,7 @@ def _load_problems(dataset_id: str, summary: ReportSummary) -> Iterator[Problem]
         step = f"Fix the cause, then run: dsp refresh {dataset_id}"
         yield _from_failure(dataset_id, "failed_load", None, failure, step)
     if failure := summary.failed_delivery:
-        names = short_list(summary.undelivered_files, MAX_NAMED_FILES) or "the files"
+        names = short_list(summary.undelivered_files, MAX_NAMED_FILES) or "the files or the backfill's range"
         step = f"Load {names} again, or run: dsp dismiss {dataset_id} --failed-load"
         yield _from_failure(dataset_id, "failed_load", NAMED_FILES, failure, step)
     for name, file in summary.rejected_files.items():

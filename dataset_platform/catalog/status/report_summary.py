@@ -109,12 +109,13 @@ class ReportSummary(BaseModel):
         if report.is_refresh:
             self.failed_refresh = _open_failure(self.failed_refresh, report, errors) if errors else None
         self._add_rejected_files(report)
+        is_backfill = "from" in report.config.get("options", {})
         if errors and not report.is_refresh:
             self.failed_delivery = _open_failure(self.failed_delivery, report, errors)
             for file in report.files:
                 if file.status == "not_loaded":
                     self.undelivered_files[file.name] = _missing_file(None, report, file, [])
-        elif not errors and report.files and not self.undelivered_files:
+        elif not errors and (report.files or is_backfill) and not self.undelivered_files:
             self.failed_delivery = None
         if _is_pull(report) and not errors:  # the source no longer has the rows that a check kept out
             self._close_checks_that_blocked_a_pull()

@@ -9,6 +9,7 @@ from dataset_platform import ConfigError, build_definitions
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.servers.business_central import BusinessCentral
 from dataset_platform_tests.servers.salesforce import CLIENT_ID, CLIENT_SECRET, FakeOrg
+from dataset_platform_tests.servers.web import Reply
 
 KEYED = {"load": {"key": "id"}}
 with_and_without_key = pytest.mark.parametrize("dataset", [None, KEYED], ids=["no key", "key"])
@@ -44,7 +45,8 @@ def test_a_range_brings_its_changed_and_late_rows_once(project, database, cursor
 
     project.refreshes(from_="2025-01-02", to=date(2025, 1, 4))
     assert (project.rows("id", "v"), position(project)) == (expected, before[1])
-    assert not project.refreshes(from_="2025-01-02", to="2025-01-04").changed
+    repeated = project.refreshes(from_="2025-01-02", to="2025-01-04")
+    assert (repeated.status, repeated.changed) == ("success", False)
     assert project.dataset.undo().ok
     assert (project.rows(), position(project)) == before
     project.refreshes(from_="2025-01-02", to="2025-01-04")
@@ -145,6 +147,20 @@ def test_rows_before_first_cursor_are_refused_where_verification_would_remove_th
     project.refreshes(from_=2, to=3)
     project.refreshes(force=True)
     assert project.rows() == [(2,), (3,), (6,), (7,), (8,)]
+
+
+def test_a_backfill_and_a_refresh_each_resolve_only_their_own_failure(project, serve):
+    reply = [{"id": 1}]
+    project.connect(type="rest", base_url=serve(lambda call: reply).url)
+    project.pulls("rest", cursor="id")
+    project.refreshes()
+    reply = Reply("gone", 410)
+    project.refresh_fails()
+    project.refresh_fails(to=1)
+    assert len(project.dataset.status()) == 2
+    reply = [{"id": 1}]
+    project.refreshes(to=1)
+    assert len(project.dataset.status()) == 1
 
 
 def test_windows_cover_the_range_even_before_their_start(project, serve):
