@@ -22,6 +22,7 @@ from typing import NamedTuple
 from dataset_platform import log
 from dataset_platform.config.access.file_locations import validate_nested_connections
 from dataset_platform.config.access.policy import AccessPolicy
+from dataset_platform.config.access.secret_files import validate_secret_files
 from dataset_platform.config.environment import expand_variables
 from dataset_platform.config.loader.documents import ConfigMistake, YamlDocument, read_document
 from dataset_platform.config.loader.environments import chosen_environment, platform_in
@@ -421,6 +422,7 @@ class ProjectConfig:
             if pgp := config.source.format.pgp:
                 config = config.with_pgp(pgp.model_copy(update={"root": self.root}))
             mistakes += document.locate(validate_function(config, self.root))
+            mistakes += document.locate(validate_secret_files(config, self._platform_document.data))
             if self._platform is not None:
                 mistakes += document.locate(validate_dataset(path.stem, config, self._platform, self._files))
         if not ID_PATTERN.fullmatch(path.stem):

@@ -19,7 +19,7 @@ _URL = re.compile(
     r"(?:/(?P<path>[^?]*))?(?:\?(?P<options>[\w.-]+=.*)?)?",
     re.S,
 )
-_SCHEME_AND_LOGIN = re.compile(r"[^:/]+://[^/?]*@")
+_SCHEME_AND_LOGIN = re.compile(r"[^:/]+://(?:\$\{file:[^}]*\}|[^/?])*@")
 _SECRET_OPTION = re.compile(r"(?i)(?:pass|pwd|token)\w*=")
 
 

@@ -16,8 +16,11 @@ from dataset_platform import ConfigError, build_definitions, open_project
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.connections.context import connection_context
 from dataset_platform.db.engine import open_for_writing
+from dataset_platform.db.settings import parse_database_url
+from dataset_platform.sources.pulls.fingerprints import origin_fingerprint
 from dataset_platform.store.snapshot import table_to_read
 from dataset_platform_tests.projects import REPOSITORY
+from dataset_platform_tests.servers.s3 import storage_settings
 
 JO = "jo@example.com"
 PEOPLE = f"id,email\n1,ann@example.com\n2,{JO}\n"
@@ -171,6 +174,21 @@ def test_nothing_that_a_developer_does_changes_production_or_its_files(project, 
     project.dsp("--env", "dev", "drop", "d", "--yes")
     assert ids(dev) == [1, 2]
     assert contents(*outside) == before
+
+
+def test_production_in_a_bucket_is_read_and_followed_without_a_write(project, s3):
+    configure(project, **storage_settings(s3, "live"), environments={"dev": {"storage": f"s3://{s3.bucket}/live-dev"}})
+    project.other("copy").declare(source=COPY)
+    project.loads(PEOPLE)
+    before = s3.store.list("live/").collect()
+    dev = open_project(project.root, env="dev")
+    succeeds(dev.dataset("copy").refresh())
+    assert ids(dev, "copy") == [1, 2]
+    assert s3.store.list("live/").collect() == before
+    succeeds(project.dataset.erase("id = 2"))
+    assert not [file for file in s3.store.list("live-dev/copy/").collect() if "/part-" in file["path"]]
+    succeeds(dev.dataset("copy").refresh())
+    assert ids(dev, "copy") == [1]
 
 
 def test_every_write_through_a_path_of_production_is_refused(project, dev):
@@ -390,6 +408,27 @@ def test_a_mounted_secret_is_read_on_each_use_and_redacted(project):
     assert "hunter22" not in project.refresh_fails()
     assert project.holders_of("hunter22") == ["secrets/name"]
     assert context.redact(context.resolve("${file:secrets/name}")) == "${file:secrets/name}"
+
+
+def test_a_password_from_a_file_may_stand_in_a_url_and_rotate(project):
+    project.connect(type="sql", url="postgresql://me:${file:secrets/password}@localhost/erp")
+    config = ProjectConfig(project.root)
+    origins = set()
+    for password in ("a/b@c?d", "e@f/g#h"):
+        project.write("secrets/password", password)
+        url = parse_database_url(connection_context(config, "c"))
+        assert (url.host, url.password) == ("localhost", password)
+        origins.add(origin_fingerprint(config.connection("c"), project.root))
+    assert len(origins) == 1
+
+
+def test_a_dataset_cannot_send_a_file_that_the_platform_does_not_name(project):
+    project.connect(type="rest", base_url="https://example.com", headers={"X-Token": "${file:token}"})
+    project.pulls("rest", endpoint="/a", params={"token": "${file:token}"})
+    assert project.dataset.id == "d"
+    project.pulls("rest", endpoint="/a", params={"echo": "${file:dropzones/hr/pay.csv}"})
+    with pytest.raises(ConfigError, match=r"source\.params: cannot read dropzones/hr/pay\.csv"):
+        open_project(project.root).datasets()
 
 
 # The guide

@@ -41,7 +41,7 @@ Subscriber = Annotated[
         rf"(?a){EMAIL_PATTERN}|({TEAM_PREFIX})?\w+", "must be an email address, team:NAME, or the name of a channel"
     ),
 ]
-_EMAIL_VARIABLE = rf"\$\{{\w+(?::-{EMAIL_PATTERN})?\}}"
+_EMAIL_VARIABLE = rf"\$\{{(?:\w+|file:[^}}:]+)(?::-{EMAIL_PATTERN})?\}}"
 Sender = Annotated[str, matching(f"(?a){EMAIL_PATTERN}|{_EMAIL_VARIABLE}", "must be an email address, without a name")]
 
 
@@ -121,7 +121,9 @@ class AlertSettings(Section):
     """Slack channels, Teams channels and webhooks, by name."""
     teams: dict[Name, Annotated[tuple[TeamMember, ...], ONE_OR_MANY]] = Field(default_factory=dict)
     """The members of each team:NAME: email addresses and channel names."""
-    dagster_url: str | None = Field(None, pattern=r"^(https?://[^\s<>|@$]+|\$\{\w+(:-https?://[^\s<>|@$]+)?\})$")
+    dagster_url: str | None = Field(
+        None, pattern=r"^(https?://[^\s<>|@$]+|\$\{(\w+|file:[^}:]+)(:-https?://[^\s<>|@$]+)?\})$"
+    )
     """The URL of Dagster's UI, for links to runs. `dsp dev` uses its own address."""
     timeout_seconds: float = Field(10, gt=0, le=15)
     """How long to wait for a server's response. One message may take twice as long in total."""

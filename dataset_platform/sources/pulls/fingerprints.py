@@ -19,7 +19,7 @@ from dataset_platform.connections.context import location_fingerprint
 from dataset_platform.errors import ConfigError
 from dataset_platform.store.ledger.fingerprints import digest
 
-_LOGIN_IN_URL = re.compile(r"^([^:/]+://)[^/?]*@")
+_LOGIN_IN_URL = re.compile(r"^([^:/]+://)(?:\$\{file:[^}]*\}|[^/?])*@")
 _LOCATION_OPTIONS = ("host", "hostaddr", "port", "dbname", "service", "unix_socket", "service_name", "sid")
 _DEFAULT_PORTS = {"postgres": 5432, "mysql": 3306, "tsql": 1433, "oracle": 1521, "http": 80, "https": 443}
 _SECRET_NAME = re.compile(
