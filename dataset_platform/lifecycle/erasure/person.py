@@ -97,7 +97,9 @@ class PersonSearch:
     def erase(self) -> PersonResult:
         delete_checkpoints(self._lake)  # also if no table has the tag yet
         tagged = {columns.dataset.id: list(columns.tagged) for columns in self._with_tag}
-        log_erasure(self._lake, [EVERY_TABLE], self._tag, tagged)
+        has_environments = bool(self._project.platform.environments)
+        if has_environments:  # they may hold the person even if this lake does not
+            log_erasure(self._lake, [EVERY_TABLE], self._tag, tagged)
         found_ids = []
         runs: list[tuple[DatasetSpec, str, Report]] = []
         for columns in self._with_tag:
@@ -112,7 +114,8 @@ class PersonSearch:
         reports = [
             self._resume_if_cleared(dataset, erasure_id, report, found_ids) for dataset, erasure_id, report in runs
         ]
-        log_erasure(self._lake, [EVERY_TABLE])
+        if found_ids or has_environments:
+            log_erasure(self._lake, [EVERY_TABLE], self._tag, tagged)
         problems = self._problems(is_erased=True)
         is_complete = not problems and all(report.ok for report in reports)
         summary = self._summary("Erased the person", found_ids, is_complete=is_complete)

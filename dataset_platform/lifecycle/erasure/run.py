@@ -170,8 +170,9 @@ class ErasureRun:
         return "erase nothing from the table, since only other places match" if self.has_found else _NOBODY_FOUND
 
     def _tell_development_lakes(self) -> None:
-        """Even without a match here, since they may have loaded other rows."""
-        if self._criteria or self._record.pending:
+        """A project with environments does so even without a match, since they may have loaded other rows."""
+        may_concern_them = self.has_found or self._dataset.project.platform.environments
+        if (self._criteria and may_concern_them) or self._record.pending:
             datasets = [self._dataset, *(downstream.dataset for downstream in self._pending_downstream())]
             table_ids = [Snapshot(dataset.table_folder).table_id for dataset in datasets]
             self._logged_keys = [*(dataset.id for dataset in datasets), *table_ids]
