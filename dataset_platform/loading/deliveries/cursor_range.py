@@ -76,13 +76,9 @@ class RangeDeliveries(PullDeliveries):
                 else:
                     tombstones, update = self._narrow_by_values(pull, cursor)
         context.add_note(f"The source has {counted(in_range, 'row')} in the range. The cursor's position stays.")
-        item = pull_item(context, pull.path)
         if not pull.count:
-            item.report.status = "skipped"
-            item.report.rows.read = item.report.rows.skipped = in_range
-            context.report.files = [item.report]
             return
-        self.items = [*tombstones, item]
+        self.items = [*tombstones, pull_item(context, pull.path)]
         context.report.files = [item.report for item in self.items]
         delivery = Delivery(self.items, cursor=update, guards_shrinking=True, is_increment=True)
         yield delivery

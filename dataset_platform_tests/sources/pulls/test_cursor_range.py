@@ -119,7 +119,6 @@ def test_without_a_key_equal_rows_count_and_consumers_follow_a_replacement(proje
     assert "that a file brought" in project.refresh_fails(to=2)
 
 
-@pytest.mark.slow
 @with_and_without_key
 def test_a_rest_range_has_its_ends_and_fills_a_new_field(project, serve, dataset):
     records = [{"id": n, "at": f"2025-01-0{n}T23:00:00Z"} for n in range(1, 6)]
@@ -130,7 +129,7 @@ def test_a_rest_range_has_its_ends_and_fills_a_new_field(project, serve, dataset
     project.refreshes()
     for record in records[:4]:
         record["new"] = "x"
-    project.dsp("refresh", "d", "--from", "2025-01-03", "--to", "2025-01-04T00:00")
+    project.refreshes(from_="2025-01-03", to="2025-01-04T00:00")
     assert server.calls[-1].query["after"].startswith("2025-01-02T22:59")
     project.refreshes()
     assert project.rows("id", "new") == [(1, None), (2, "x"), (3, "x"), (4, None), (5, None)]
