@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 from dbt.adapters.duckdb.plugins import BasePlugin
 from dbt.adapters.duckdb.utils import SourceConfig
 from dbt.adapters.events.logging import AdapterLogger
+from dbt_common.events.contextvars import get_node_info
 from dbt_common.exceptions import DbtRuntimeError
 from dbt_common.invocation import get_invocation_id
 
@@ -23,6 +25,7 @@ from dataset_platform.config.project import ProjectConfig, find_project_root
 from dataset_platform.errors import PlatformError
 
 _SOURCE_IN_VIEW = re.compile(rf'\btemp"?\.main\.{api.dbt.VIEW_PREFIX}(\w+)')
+_LOGGER = AdapterLogger("Dataset Platform")
 _SETTINGS = ("project", "env", "space")
 
 
@@ -30,9 +33,8 @@ class Plugin(BasePlugin):  # type: ignore[misc]
     """Opens each table once for each dbt command, so that all models of a run read the same version."""
 
     def initialize(self, plugin_config: dict[str, Any]) -> None:
-        # Without a config of its own, a plugin is given the profile's DuckDB settings.
-        is_own = plugin_config is not getattr(self.creds, "settings", None)
-        if is_own and (unknown := plugin_config.keys() - _SETTINGS):
+        duckdb_settings = self.creds.settings or {}  # dbt-duckdb adds them to each plugin's own
+        if unknown := plugin_config.keys() - {*_SETTINGS, *duckdb_settings}:
             raise DbtRuntimeError(f"The plugin {self.name} has no setting {min(unknown)}, only {', '.join(_SETTINGS)}.")
         self._folder = Path(plugin_config.get("project") or os.environ.get("DSP_PROJECT") or ".").expanduser()
         self._environment = plugin_config.get("env")
@@ -62,7 +64,11 @@ class Plugin(BasePlugin):  # type: ignore[misc]
         try:
             table = self._open(source_config.identifier.removeprefix(api.dbt.VIEW_PREFIX))
         except (PlatformError, OSError) as error:
-            raise DbtRuntimeError(str(error)) from None
+            if get_node_info():
+                raise DbtRuntimeError(str(error)) from None
+            # `dbt docs generate` asks for all sources, used or not. What is returned reaches no model's cursor.
+            _LOGGER.warning("The source {} cannot be read: {}", source_config.name, str(error))
+            return pa.table({"unreadable": pa.nulls(0)})
         open_cursors = []
         for cursor in self._thread.cursors:
             with suppress(duckdb.ConnectionException):  # it is closed
@@ -87,4 +93,4 @@ class Plugin(BasePlugin):  # type: ignore[misc]
             try:
                 self._open(dataset_id)
             except (PlatformError, OSError) as error:
-                AdapterLogger("Dataset Platform").warning("The views on {} cannot be read: {}", dataset_id, str(error))
+                _LOGGER.warning("The views on {} cannot be read: {}", dataset_id, str(error))

@@ -23,6 +23,7 @@ TESTS_OF_SQLGLOT = [
     "config/test_sql_file.py",
     "sources/derived/test_query.py",
     "sources/sql/test_checksums.py",
+    "sources/sql/test_sql_server_and_oracle.py",
     "exports/test_sql.py",
 ]
 # Runs dbt's commands in one process, which saves seconds for each. A step may be Python instead.
@@ -41,6 +42,8 @@ for step in json.loads(sys.argv[1]):
     run = dbtRunner().invoke(step)
     if run.exception:
         outcomes.append(str(run.exception))
+    elif step[0] == "docs":
+        outcomes.append(sorted(run.result.sources))
     elif step[0] == "show":
         outcomes.append([list(map(str, row)) for row in run.result[0].agate_table])
     else:
@@ -114,14 +117,14 @@ def test_models_follow_a_lake_in_s3_and_its_grants(project, s3):
     later = project.write("later.csv", "id,country,amount,later,note\n2,DE,2.5,4,x\n3,IT,3,,\n")
     through_view = show("select id, amount, later from {{ ref('staged_0') }} order by id")
 
-    built, pay, before_load, after_load, _, after_undo, refused, view_refused = run_steps(
+    built, pay, before_load, after_load, documented, after_undo, refused, view_refused = run_steps(
         project,
         ["build"],
         show("select * from {{ ref('pay') }}"),
         through_view,
         f"project.dataset('orders').load([{str(later)!r}]); assert project.dataset('orders').maintain().ok",
         through_view,
-        ["run", "--select", "revenue"],
+        ["docs", "generate", "--no-compile"],
         "project.dataset('orders').undo()",
         show("select count(*) from {{ source('dsp', 'orders') }}"),
         "Path('../grants.yaml').unlink()",
@@ -131,6 +134,7 @@ def test_models_follow_a_lake_in_s3_and_its_grants(project, s3):
     assert (built, pay) == ({}, [["7", "5"]])
     assert before_load == [["1", "1", "None"], ["2", "2", "None"]]
     assert after_load == [["1", "1.0", "None"], ["2", "2.5", "4"], ["3", "3.0", "None"]]
+    assert documented == ["source.shop.dsp.2024_pay", "source.shop.dsp.orders"]  # d has no table
     assert after_undo == [["2"]]
     assert "finance needs a grant for 2024_pay" in refused["pay"]
     assert "dsp_2024_pay does not exist" in view_refused

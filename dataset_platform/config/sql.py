@@ -3,7 +3,6 @@
 sqlglot is imported inside the functions, so that a dataset without SQL does not pay for it.
 """
 
-import re
 import textwrap
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated
@@ -40,10 +39,23 @@ def parse_statements(text: str, dialect: str) -> list["exp.Expr"]:
             raise InvalidSql("is not valid SQL") from None
         first = error.errors[0]
         raise InvalidSql(f'is not valid SQL near "{first["highlight"]}"', first["line"] or 1) from None
-    except (SqlglotError, RecursionError) as error:
-        opened = re.search(r"from \d+:(\d+)$", str(error.__cause__))  # the offset of a quote that is not closed
-        line = _line_at(text, int(opened[1])) if opened else 1
+    except (SqlglotError, RecursionError):
+        line = _line_of_open_quote(text, dialect)
         raise InvalidSql("is not valid SQL: look for a quote or a bracket that is not closed", line) from None
+
+
+def _line_of_open_quote(text: str, dialect: str) -> int:
+    """The first line of what cannot be split into tokens, or 1 if everything can."""
+    from sqlglot import Dialect
+    from sqlglot.errors import TokenError
+
+    tokenizer = Dialect.get_or_raise(dialect).tokenizer()
+    try:
+        tokenizer.tokenize(text)
+    except TokenError:
+        rest = text[tokenizer.tokens[-1].end + 1 :] if tokenizer.tokens else text
+        return _line_at(text, len(text) - len(rest.lstrip()))
+    return 1
 
 
 def _line_at(text: str, offset: int) -> int:
