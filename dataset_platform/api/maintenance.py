@@ -46,7 +46,7 @@ def drop(project: ProjectConfig, caller: Caller, dataset_id: str) -> tuple[str, 
     subscriber = read_subscriber(table_folder)
     drop_rename.drop_dataset(table_folder, caller.started_by)
     slots = [record for record in slot_records(project) if subscriber and record.name == subscriber.slot]
-    return table_folder.name, release_slots(project, slots)
+    return table_folder.name, release_slots(project, slots, subscriber.relations if subscriber else ())
 
 
 def rename(project: ProjectConfig, caller: Caller, dataset_id: str, new_id: str) -> None:

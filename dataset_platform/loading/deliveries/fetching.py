@@ -26,7 +26,7 @@ from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.store.ledger.state import CursorState
 
 if TYPE_CHECKING:
-    from dataset_platform.sources.cdc.capture import Changes
+    from dataset_platform.sources.cdc.capture import ChangedKeys
     from dataset_platform.sources.sql.connector import SqlTable
 
 Fetch = Callable[[ExtractOptions], RowWriter]
@@ -89,7 +89,7 @@ def read_source(context: LoadContext, read: Callable[[Fetch, "SqlTable | None"],
         return connection.retry(attempt)
 
 
-def read_change_log(context: LoadContext, previous: CursorState | None) -> "Changes":
+def read_change_log(context: LoadContext, previous: CursorState | None) -> "ChangedKeys":
     """For `source.cdc`. Call it before `read_source`, so that the rows are at least as new as the position."""
     from dataset_platform.sources.cdc.capture import read_changes
 
@@ -106,6 +106,8 @@ def read_change_log(context: LoadContext, previous: CursorState | None) -> "Chan
         context.add_note(f"{changes.reason}, so all rows were compared.")
     elif changes.reason and changes.position is None:
         context.add_note(f"{changes.reason}.")
+    if changes.note:
+        context.add_note(changes.note)
     return changes
 
 

@@ -4,6 +4,7 @@ A table's record is in its folder, so it follows a rename and goes with a drop.
 """
 
 import secrets
+import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -29,17 +30,28 @@ class SlotRecord(BaseModel):
     connection: str
     origin: str | None
     """Fingerprint of the server and the database."""
+    file_name: str
     lake: str
-    """Where the lake was when it chose the name."""
+    """Where the lake was when it last used the slot."""
+    host: str
+    inode: int | None
+    """Of the records' folder. It tells a shared volume from a copy at the same path on another machine."""
     generation: str = ""
     """Changes whenever the slot is created. A position in an earlier slot is worthless."""
 
     def path(self, project: ProjectConfig) -> StoragePath:
-        return project.lake / SLOTS_FOLDER / f"{digest(f'{self.connection} {self.origin}')}.json"
+        return project.lake / SLOTS_FOLDER / self.file_name
 
     def save(self, project: ProjectConfig) -> None:
         self.path(project).parent.mkdir()
         self.path(project).write_atomically(self.model_dump_json().encode())
+
+    def update_location(self, project: ProjectConfig) -> None:
+        """The lake may have been moved, or mounted elsewhere."""
+        location = _location(project)
+        if location != (self.lake, self.host, self.inode):
+            self.lake, self.host, self.inode = location
+            self.save(project)
 
     def delete(self, project: ProjectConfig) -> None:
         """Unless a new slot has taken its place."""
@@ -64,8 +76,8 @@ class Subscriber(BaseModel):
     slot: str
     relations: list[int]
     """The oids that must stay in the publication."""
-    lsn: int
-    """The slot must keep the log from here on."""
+    lsn: int | None
+    """The slot must keep the log from here on. None if the table has no use for the log until its next pull."""
 
     def save(self, table_folder: StoragePath) -> None:
         path = table_folder / SUBSCRIBER_FILE
@@ -79,14 +91,32 @@ def drop_slot_sql(name: str) -> str:
 
 def slot_records(project: ProjectConfig) -> list[SlotRecord]:
     """The lake's own slots, without those for which nothing was ever created."""
-    records = (_read(path, SlotRecord) for path in sorted((project.lake / SLOTS_FOLDER).glob("*.json")))
-    return [record for record in records if record and record.generation and not _is_copied(record, project)]
+    return [record for record in _all_records(project) if record.generation and not _is_copied(record, project)]
+
+
+def original_of(project: ProjectConfig, record: SlotRecord) -> SlotRecord | None:
+    """If this lake is a copy, the record of the slot that the original has in the same database."""
+    same = _records_of(project, record.connection, record.origin)
+    return next((other for other in same if other.generation and _is_copied(other, project)), None)
 
 
 def slot_record_of(project: ProjectConfig, connection: str) -> SlotRecord:
     """The connection's record, which is created if it has none. Racing callers get the same name."""
     origin = origin_fingerprint(project.connection(connection), project.root)
-    new = SlotRecord(name=f"dsp_{secrets.token_hex(8)}", connection=connection, origin=origin, lake=str(project.lake))
+    for stored in _records_of(project, connection, origin):
+        if not _is_copied(stored, project):
+            return stored
+    (project.lake / SLOTS_FOLDER).mkdir()
+    lake, host, inode = _location(project)
+    new = SlotRecord(
+        name=f"dsp_{secrets.token_hex(8)}",
+        connection=connection,
+        origin=origin,
+        file_name=f"{digest(f'{connection} {origin} {lake} {inode}')}.json",
+        lake=lake,
+        host=host,
+        inode=inode,
+    )
     path = new.path(project)
 
     def own_record(stored: bytes | None) -> bytes:
@@ -96,7 +126,6 @@ def slot_record_of(project: ProjectConfig, connection: str) -> SlotRecord:
         return new.model_dump_json().encode()
 
     while (record := _read(path, SlotRecord)) is None or _is_copied(record, project):
-        path.parent.mkdir()
         path.update(own_record, None, path.with_suffix(".lock"))
     return record
 
@@ -127,9 +156,29 @@ def _is_declared(project: ProjectConfig, dataset_id: str, connection: str) -> bo
     return config.follows_change_log and config.source.connection == connection
 
 
+def _all_records(project: ProjectConfig) -> list[SlotRecord]:
+    records = (_read(path, SlotRecord) for path in sorted((project.lake / SLOTS_FOLDER).glob("*.json")))
+    return [record for record in records if record]
+
+
+def _records_of(project: ProjectConfig, connection: str, origin: str | None) -> list[SlotRecord]:
+    return [record for record in _all_records(project) if (record.connection, record.origin) == (connection, origin)]
+
+
+def _location(project: ProjectConfig) -> tuple[str, str, int | None]:
+    """As in `SlotRecord`. The URL of an object store means the same on every machine."""
+    folder = (project.lake / SLOTS_FOLDER).local_path
+    if folder is None:
+        return str(project.lake), "", None
+    return str(project.lake), socket.gethostname(), folder.stat().st_ino
+
+
 def _is_copied(record: SlotRecord, project: ProjectConfig) -> bool:
     """Whether it came with a copy of another lake. A folder that was moved, or is mounted elsewhere, keeps its slot."""
-    if record.lake == str(project.lake):
+    lake, host, inode = _location(project)
+    if record.host != host and record.inode != inode:
+        return True
+    if record.lake == lake:
         return False
     if "://" in record.lake:
         return True

@@ -1,6 +1,7 @@
 """How much log the slots keep at their servers, and freeing it. Drivers are imported only if the lake has a slot."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from dataset_platform.config.models.connections.databases import SqlConnection
@@ -40,7 +41,7 @@ class SlotStatus:
 def datasets_by_lag(project: ProjectConfig, record: SlotRecord) -> list[str]:
     """The datasets that use the slot, the furthest behind first."""
     subscribers = subscribers_of(project, record)
-    return sorted(subscribers, key=lambda dataset_id: (subscribers[dataset_id].lsn, dataset_id))
+    return sorted(subscribers, key=lambda dataset_id: (subscribers[dataset_id].lsn or math.inf, dataset_id))
 
 
 def slot_status(project: ProjectConfig, record: SlotRecord) -> SlotStatus:
@@ -98,14 +99,14 @@ def release_after_pull(dataset: DatasetSpec, committed: LogPosition | None) -> l
     return release_slots(project, records)
 
 
-def release_slots(project: ProjectConfig, records: Iterable[SlotRecord]) -> list[str]:
+def release_slots(project: ProjectConfig, records: Iterable[SlotRecord], dropped: Collection[int] = ()) -> list[str]:
     """Advance or drop each slot. Returns what could not be done; the next pull or maintenance tries it again."""
     notes = []
     for record in records:
         from dataset_platform.sources.cdc.capture import release_slot
 
         try:
-            note = release_slot(project, record)
+            note = release_slot(project, record, dropped)
         except (PlatformError, OSError) as error:
             note = f"Slot {record.name} still retains WAL. {describe_error(error)} To try again, run: dsp maintain"
         if note:

@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from psycopg2 import errors
 
 from dataset_platform.db.engine import Engine, open_for_writing
 from dataset_platform.db.settings import SqlContext
+from dataset_platform.errors import SourceError
 from dataset_platform.sources.cdc.pgoutput import Key, KeyDecoder, KeysUnknown
 from dataset_platform.sources.cdc.published_table import PublishedTable
 
@@ -22,7 +23,7 @@ MAX_MESSAGE_BYTES = 16 * 2**20
 WRITER_WAIT_SECONDS = 1.0
 
 _REQUIREMENTS_QUERY = """
-    select current_setting('wal_level') = 'logical', pg_is_in_recovery(), quote_ident(current_user),
+    select current_setting('wal_level') = 'logical', quote_ident(current_user),
         rolsuper or rolreplication or exists (
             select from pg_roles r where r.rolname = 'rds_replication' and pg_has_role(r.oid, 'usage')),
         exists (select from pg_roles where rolname = 'rds_replication')
@@ -121,49 +122,60 @@ class ReplicationSlot:
         self.name = name
         self._context = engine.context
 
-    def check_requirements(self) -> None:
-        """Fail with all the statements that the server and the user need for logical decoding."""
-        is_logical, is_standby, user, may_replicate, is_rds = self.engine.query(_REQUIREMENTS_QUERY)[0]
-        if is_standby:
-            raise self._context.error("source.cdc needs the primary server, and this is a standby")
-        needs = []
-        steps = []
+    def missing_requirements(self) -> dict[str, str]:
+        """What the server and the user lack for logical decoding, each with the statement that provides it."""
+        is_logical, user, may_replicate, is_rds = self.engine.query(_REQUIREMENTS_QUERY)[0]
+        missing = {}
         if not may_replicate:
-            needs.append("a user with the right to replicate")
-            steps.append(f"GRANT rds_replication TO {user};" if is_rds else f"ALTER ROLE {user} REPLICATION;")
-        if not is_logical:
-            needs.append("wal_level logical")
-            steps.append("ALTER SYSTEM SET wal_level = logical; Then restart the server.")
-        if needs:
-            fix = f"Have an administrator run: {' '.join(steps)}"
-            raise self._context.error(f"source.cdc needs {' and '.join(needs)}", fix)
+            statement = f"GRANT rds_replication TO {user};" if is_rds else f"ALTER ROLE {user} REPLICATION;"
+            missing["a user with the right to replicate"] = statement
+        if not is_logical and is_rds:
+            missing["wal_level logical"] = (
+                "Then set rds.logical_replication to 1 in its parameter group, and restart it."
+            )
+        elif not is_logical:
+            missing["wal_level logical"] = "ALTER SYSTEM SET wal_level = logical; Then restart the server."
+        return missing
+
+    def setup_error(self, missing: Mapping[str, str]) -> SourceError:
+        fix = f"Have an administrator run: {' '.join(missing.values())}"
+        return self._context.error(f"source.cdc needs {' and '.join(missing)}", fix)
 
     # The publication
 
     def has_publication(self) -> bool:
         return bool(self.engine.query(_PUBLICATION_QUERY, [self.name]))
 
-    def publish(self, table: PublishedTable) -> str:
-        """Make sure that the log has all changes of the table. Returns a text that changes if it ever did not."""
+    def publish(self, table: PublishedTable, all_tables: Callable[[], list[PublishedTable]]) -> str:
+        """Make sure that the log has all changes of the table. Returns a text that changes if it ever did not.
+
+        If something is missing, the error has the SQL for `all_tables` too, so that an administrator is asked once.
+        """
+        missing = self.missing_requirements()
+        if not self._try_statements(self._publishing_statements([table]), commit=not missing):
+            statements = " ".join(self._publishing_statements([*all_tables(), table]))
+            missing = {"a publication with its tables, which its user may not set up": statements} | missing
+        if missing:
+            raise self.setup_error(missing)
+        oids = {relation.oid for relation in table.to_publish}
+        members = [member for oid, _, member, _ in self.engine.query(_MEMBERS_QUERY, [self.name]) if oid in oids]
+        return f"{self.engine.query(_PUBLICATION_QUERY, [self.name])} {members}"
+
+    def _publishing_statements(self, tables: Sequence[PublishedTable]) -> list[str]:
         publication = self.engine.query(_PUBLICATION_QUERY, [self.name])
         is_filtered = {oid: flag for oid, _, _, flag in self.engine.query(_MEMBERS_QUERY, [self.name])}
+        names = {relation.oid: f"ONLY {relation.sql_name}" for table in tables for relation in table.to_publish}
         alter = f"ALTER PUBLICATION {self.name}"
         statements = []
         if not publication:
             statements.append(f"CREATE PUBLICATION {self.name};")
         elif not publication[0][2]:
             statements.append(f"{alter} SET (publish = 'insert, update, delete', publish_via_partition_root = false);")
-        for relation in table.to_publish:
-            if is_filtered.get(relation.oid):
-                statements.append(f"{alter} DROP TABLE ONLY {relation.sql_name};")
-            if is_filtered.get(relation.oid, True):
-                statements.append(f"{alter} ADD TABLE ONLY {relation.sql_name};")
-        if not self._try_statements(statements):
-            reason = f"its user may not publish {table.relations[0].sql_name}"
-            raise self._context.error(reason, f"Have an administrator run: {' '.join(statements)}")
-        oids = {relation.oid for relation in table.to_publish}
-        members = [member for oid, _, member, _ in self.engine.query(_MEMBERS_QUERY, [self.name]) if oid in oids]
-        return f"{self.engine.query(_PUBLICATION_QUERY, [self.name])} {members}"
+        if filtered := [name for oid, name in names.items() if is_filtered.get(oid)]:
+            statements.append(f"{alter} DROP TABLE {', '.join(filtered)};")
+        if lacking := [name for oid, name in names.items() if is_filtered.get(oid, True)]:
+            statements.append(f"{alter} ADD TABLE {', '.join(lacking)};")
+        return statements
 
     def published(self) -> dict[int, str]:
         """The names of the publication's tables, by oid."""
@@ -180,12 +192,13 @@ class ReplicationSlot:
         statement = f"DROP PUBLICATION IF EXISTS {self.name};"
         return None if self._try_statements([statement]) else statement
 
-    def _try_statements(self, statements: Sequence[str]) -> bool:
+    def _try_statements(self, statements: Sequence[str], *, commit: bool = True) -> bool:
         """Run all of them or none. False if the user lacks a right."""
         try:
             if statements:
-                self.engine.execute(" ".join(statements))
+                self.engine.execute(f"begin; {' '.join(statements)} {'commit' if commit else 'rollback'}")
         except errors.InsufficientPrivilege:
+            self.engine.execute("rollback")
             return False
         return True
 
@@ -284,14 +297,18 @@ def locked_slot(context: SqlContext, name: str) -> Iterator[ReplicationSlot]:
     with open_for_writing(context, "replication") as engine:
         if engine.dialect != "postgres" or engine.connection.server_version < MIN_SERVER_VERSION:
             raise context.error("source.cdc needs PostgreSQL 13 or later", "Use source.cursor instead.")
+        if engine.query("select pg_is_in_recovery()")[0][0]:
+            raise context.error("source.cdc needs the primary server, and this is a standby")
         engine.execute("set synchronous_commit = local")  # our own commits need not wait for a standby
         engine.execute("select pg_advisory_lock(hashtextextended(%s, 0))", [name])
+        slot = ReplicationSlot(engine, name)
         try:
-            yield ReplicationSlot(engine, name)
+            yield slot
         except errors.ObjectInUse as error:
             raise context.transient_error(f"another program is reading the slot {name}", detail=error) from None
         except errors.InsufficientPrivilege:
-            ReplicationSlot(engine, name).check_requirements()
+            if missing := slot.missing_requirements():
+                raise slot.setup_error(missing) from None
             raise
 
 

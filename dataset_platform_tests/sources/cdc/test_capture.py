@@ -1,5 +1,6 @@
 import itertools
 import shutil
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -377,21 +378,84 @@ def test_a_commit_that_is_in_the_log_but_not_yet_visible_is_read_again_and_a_los
     by_log(project, db)
 
 
-def test_missing_rights_get_the_sql_that_grants_them(project, db, dsp):
+def as_reader(project, db):
+    """Connects as a user who owns nothing, and may only read."""
     user = replace(db, user=fresh_name(), password="reader-secret")
-    db.run(f"create role {user.user} login password '{user.password}'; grant select on t, u to {user.user}")
-    project.connect(type="sql", url=user.url)
-    for sandbox, expected in [(project, "REPLICATION"), (project, "CREATE PUBLICATION"), (project.other("e"), "ADD")]:
-        statements = sandbox.refresh_fails().partition("run: ")[2].rpartition(";")[0]
-        assert expected in statements
-        db.run(statements)
+    db.run(f"create role {user.user} login password '{user.password}'; grant pg_read_all_data to {user.user}")
+    db.run(f"alter role {user.user} set default_transaction_read_only = on")
+    project.connect(type="sql", url=user.url, retries=0)
+
+
+def run_advice(db, text):
+    db.run(text.partition("run: ")[2].rpartition(";")[0])
+
+
+def test_one_message_has_all_the_sql_for_a_whole_database(project, db, dsp):
+    db.run('create table "50% ""Off""" (id int primary key); create table bare as table t')
+    follow(project.other("odd"), '50% "Off"')
+    follow(project.other("bare"), "bare")
+    as_reader(project, db)
+    outcomes = open_project(project.root).refresh("d", "e", "odd")
+    (message,) = {error.message for outcome in outcomes for error in outcome.report.all_errors()}
+    assert is_clean(db)
+    run_advice(db, message)
+    assert published(db) == ['50% "Off"', "t", "u"]
     synced(project, db)
     db.run("delete from t where id = 1")
     by_log(project, db)
     synced(project.other("e"), db, "table u")
+
+    (project.root / "datasets/odd.yaml").unlink()
+    run_advice(db, synced(project, db))
+    assert published(db) == ["t", "u"]
     dsp("drop", "e", "--yes")
-    assert "have its owner run: DROP PUBLICATION" in project.dsp("drop", "d", "--yes")
-    assert not slots(db)
+    run_advice(db, project.dsp("drop", "d", "--yes"))
+    assert is_clean(db)
+
+
+def test_a_published_table_that_lost_its_key_gets_the_sql_that_makes_it_writable(project, db):
+    as_reader(project, db)
+    run_advice(db, project.refresh_fails())
+    synced(project, db)
+    db.run("alter table t drop constraint t_pkey")
+    message = project.refresh_fails()
+    assert "its updates and deletes fail" in message
+    run_advice(db, message)
+    db.run("update t set v = 'works again'")
+    run_advice(db, project.refresh_fails())
+    run_advice(db, project.refresh_fails())
+    synced(project, db)
+
+
+def test_a_generated_column_never_enters_the_identity_of_a_table_that_it_would_break(project, db):
+    db.run("create table g (id int, twice int generated always as (id * 2) stored); insert into g values (1)")
+    follow(project, "g")
+    message = project.refresh_fails()
+    if int(db.run("show server_version_num")[0][0]) >= 180_000:
+        db.run("alter table g replica identity full")
+        assert project.refresh_fails() == message
+        db.run("alter table g add primary key (id)")
+    run_advice(db, message)
+    synced(project, db, "table g")
+    db.run("update g set id = 2")
+    by_log(project, db, "table g")
+
+
+@pytest.mark.parametrize("trouble", ["drop table u", "update u set v = null", "truncate u; insert into u values (1)"])
+def test_a_dataset_that_keeps_failing_does_not_hold_the_log_back(project, db, trouble):
+    project.connect(type="sql", url=db.url, retries=0, max_retained_wal_mb=1)
+    other = project.other("e")
+    other.pulls("sql", {"load": {"key": "id"}, "columns": {"v": {"nullable": False}}}, table="u", cdc=True)
+    project.refreshes()
+    other.refreshes()
+    db.run(f"create table old as table u; {trouble}; create table busy as select generate_series(1, 30000)")
+    end = end_of_log(db)
+    by_log(project, db)
+    other.refresh_fails()
+    assert confirmed(db) >= end
+    db.run("create table if not exists u (id int primary key, v text)")
+    db.run("delete from u; insert into u select * from old where id <> 7")
+    assert COMPARED in synced(other, db, "table u")
 
 
 def test_looking_creates_nothing_at_the_source(project, db, dsp):
@@ -498,6 +562,27 @@ def test_a_copied_project_gets_its_own_slot_and_a_moved_one_keeps_it(project, db
     project.root = project.root.rename(tmp_path / "moved")
     by_log(project, db)
     assert len(slots(db)) == 2
+
+
+def test_a_copy_at_the_same_path_of_another_machine_leaves_the_original_its_slot(
+    project, db, dsp, tmp_path, monkeypatch
+):
+    synced(project, db)
+    (name,) = slots(db)
+    monkeypatch.setattr(socket, "gethostname", lambda: "container")  # which shares the volume
+    by_log(project, db)
+    db.run("delete from t where id = 1")
+    original = (project.root / "lake").rename(tmp_path / "original")
+    shutil.copytree(original, project.root / "lake")
+    with monkeypatch.context() as patch:
+        patch.setattr(socket, "gethostname", lambda: "laptop")
+        assert f"pg_drop_replication_slot('{name}')" in synced(project, db)
+        by_log(project, db)
+        dsp("drop", "d", "--yes")
+    assert slots(db) == [name]
+    shutil.rmtree(project.root / "lake")
+    original.rename(project.root / "lake")
+    by_log(project, db)
 
 
 class Stop(BaseException):
