@@ -8,6 +8,7 @@ import polars as pl
 
 from dataset_platform.config import fast_paths
 from dataset_platform.config.models.source import Format
+from dataset_platform.conform.field_names import FieldNamer
 from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding
 from dataset_platform.schema.types import ColumnType
@@ -52,6 +53,9 @@ class ColumnSpec:
     """Whether typed values may wrap the stored ones too, as a derived result's do after its input has widened."""
     stored_values: StoredValues = no_stored_values
     """Read only when a type widens, since the wider type must hold these too."""
+    field_namer: FieldNamer = field(default_factory=FieldNamer, compare=False)
+    ignores_unknown_keys: bool = False
+    """Whether an object may have keys that its struct lacks. For values that are only searched."""
 
     @property
     def setting(self) -> str:

@@ -28,6 +28,7 @@ from dataset_platform.readers.shapes import (
     NestedShape,
     merge_shapes,
 )
+from dataset_platform.schema.columns import FieldPath
 from dataset_platform.schema.types import STRING, UNKNOWN, ColumnType, struct_type
 
 MAX_STORED_FIELDS = 2_000
@@ -89,7 +90,7 @@ class DocumentConverter:
 class _Node:
     """Converts one position in a column's tree of types: an array, a map, a struct or a leaf."""
 
-    def __init__(self, spec: ColumnSpec, shape: NestedShape) -> None:
+    def __init__(self, spec: ColumnSpec, shape: NestedShape, path: FieldPath = ()) -> None:
         """The known type in `spec` decides the kind of node. Without one, the `shape` found in the file does."""
         spec = _widened(spec, shape) if spec.widens and not spec.keeps_nesting else spec
         known_type = None if spec.type == UNKNOWN else spec.type
@@ -106,9 +107,11 @@ class _Node:
         elif self._has_only_empty_objects:
             self._kind = "leaf"
         self._leaf = TextConverter(self.spec)
-        self._children = self._child_nodes(shape)
+        self._keys: dict[str, str] = {}
+        """For a struct, the source's key for each field."""
+        self._children = self._child_nodes(shape, path)
 
-    def _child_nodes(self, shape: NestedShape) -> dict[str, "_Node"]:
+    def _child_nodes(self, shape: NestedShape, path: FieldPath) -> dict[str, "_Node"]:
         spec = self.spec
         if self._kind == "array":
             element_type = spec.type.children[0] if spec.type else UNKNOWN
@@ -117,27 +120,31 @@ class _Node:
                 element_shape = shape.element
             elif self._is_xml:  # an element that occurs once may be an array of one
                 element_shape = shape
-            return {"element": _Node(replace(spec, type=element_type), element_shape)}
+            return {"element": _Node(replace(spec, type=element_type), element_shape, path)}
         if self._kind == "map":
             key_type, value_type = spec.type.children if spec.type else (STRING, UNKNOWN)
             value_shape = NO_SHAPE if shape.kind == "array" else merge_shapes(shape.fields.values(), xml=self._is_xml)
             return {
                 "key": _Node(replace(spec, type=key_type, value_kind="json"), NO_SHAPE),
-                "value": _Node(replace(spec, type=value_type), value_shape),
+                "value": _Node(replace(spec, type=value_type), value_shape, path),
             }
         if self._kind == "struct":
             field_types = spec.type.fields if spec.type else {}
             field_shapes = shape.fields if shape.kind == "struct" else {}
             if self._is_xml and spec.widens and shape == SCALAR_SHAPE:  # an element that has lost its attributes
                 field_shapes = {TEXT_FIELD: shape}
+            keys = spec.field_namer.match(path, field_types, field_shapes, is_declared=spec.declared)
             if not spec.declared and len(field_types) < MAX_STORED_FIELDS:
                 known_names = {name.lower() for name in field_types}
-                field_types |= {name: UNKNOWN for name in field_shapes if name.lower() not in known_names}
+                field_types |= {name: UNKNOWN for name in keys if name.lower() not in known_names}
+            self._keys = {name: keys[name] for name in field_types}
             return {
                 name: _Node(
-                    replace(spec, name=f"{spec.name}.{name}", type=field_type), field_shapes.get(name, NO_SHAPE)
+                    replace(spec, name=f"{spec.name}.{name}", type=field_types[name]),
+                    field_shapes.get(key, NO_SHAPE),
+                    (*path, name),
                 )
-                for name, field_type in field_types.items()
+                for name, key in self._keys.items()
             }
         return {}
 
@@ -177,8 +184,10 @@ class _Node:
 
     def _convert_structs(self, values: list[Any], lines: pl.Series, row_errors: RowErrors) -> pl.Series:
         fields = {
-            name: child.convert([value.get(name) if value else None for value in values], lines, row_errors)
-            for name, child in self._children.items()
+            name: self._children[name].convert(
+                [value.get(key) if value else None for value in values], lines, row_errors
+            )
+            for name, key in self._keys.items()
         }
         return build_structs(fields, pl.Series([value is not None for value in values], dtype=pl.Boolean))
 
@@ -217,12 +226,11 @@ class _Node:
 
     def _rows_of_another_shape(self, values: list[Any]) -> list[int]:
         container = list if self._kind == "array" else dict
-        field_names = self._children.keys() if self._kind == "struct" else None
+        keys = set(self._keys.values()) if self._kind == "struct" and not self.spec.ignores_unknown_keys else None
         return [
             row
             for row, value in enumerate(values)
-            if value is not None
-            and (type(value) is not container or (field_names is not None and not field_names >= set(value)))
+            if value is not None and (type(value) is not container or (keys is not None and not keys.issuperset(value)))
         ]
 
     def _null_invalid_rows(

@@ -21,6 +21,7 @@ from dataset_platform.config.models.preparation import holds_contacts
 from dataset_platform.conform.constraints import check_required_columns, check_values, required_columns
 from dataset_platform.conform.converter import ColumnConverter, ColumnSpec, StoredValues, no_stored_values
 from dataset_platform.conform.document_column import DocumentConverter
+from dataset_platform.conform.field_names import FieldNamer
 from dataset_platform.conform.inference.evidence import OPPOSITE
 from dataset_platform.conform.inference.text_column import TextConverter
 from dataset_platform.conform.inference.value_parser import ValueParser
@@ -57,7 +58,7 @@ class ConformTarget:
     blocklist_columns: tuple[str, ...] = ()
     """The columns by which the blocklist recognizes erased people."""
     former_columns: Columns = field(default_factory=dict)
-    """The columns as last committed. A reload starts without columns, but keeps their XML names."""
+    """The columns as last committed. A reload starts without columns, but keeps the names of their fields."""
     earlier_files: EarlierFiles | None = None
     """Read only if an XML file needs a namespace that the table has not stored."""
     xml_path: tuple[str, ...] = ()
@@ -224,7 +225,12 @@ class FileConformer:
                     continue
                 result.extra_columns.append(spec.name)
             column = known.get(spec.name) or Column(spec.name)
-            result.columns[spec.name] = replace(column, type=column_type, header=column.header or header or None)
+            result.columns[spec.name] = replace(
+                column,
+                type=column_type,
+                header=column.header or header or None,
+                field_keys=spec.field_namer.keys_of(column_type),
+            )
         result.inferred_formats = {
             name: parsed_file.inferred_formats[header]
             for name, header in zip(result.column_names, parsed_file.headers, strict=True)
@@ -454,4 +460,11 @@ def _column_spec(
         keeps_nesting=_is_matched_on(name, target),
         follows_nesting=target.config.is_derived,
         stored_values=target.stored_values,
+        field_namer=FieldNamer(stored, _former_column(name, parsed_file.headers[position], target)),
     )
+
+
+def _former_column(name: str, header: str, target: ConformTarget) -> Column | None:
+    """A reload may give a header's column another name."""
+    former = target.former_columns
+    return former.get(name) or next((column for column in former.values() if column.header == header), None)

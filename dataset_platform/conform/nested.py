@@ -101,6 +101,16 @@ def reshape_nested(
     raise ValueError(f"{old} does not go into {new}")
 
 
+def rename_fields(values: pl.Series, old: ColumnType, new: ColumnType) -> pl.Series:
+    """The values in a type that differs only in the names of its fields."""
+    if old == new:
+        return values
+    if old.kind != "struct":
+        return _reshape_collection(values, old, new, rename_fields)
+    fields = map(rename_fields, values.struct.unnest(), old.children, new.children)
+    return build_structs(dict(zip(new.field_names, fields, strict=True)), values.is_not_null())
+
+
 def _reshape_struct(values: pl.Series, old: ColumnType, new: ColumnType, reshape: _Reshape) -> pl.Series:
     old_values = values.struct.unnest()
     old_types = old.fields

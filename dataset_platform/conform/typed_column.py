@@ -10,7 +10,7 @@ import polars as pl
 from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.conform.inference.numbers import cast_number
 from dataset_platform.conform.inference.timestamps import cast_timestamp, timestamp_parts
-from dataset_platform.conform.nested import merge_nested_types, reshape_nested, wrapped_like
+from dataset_platform.conform.nested import merge_nested_types, rename_fields, reshape_nested, wrapped_like
 from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.conform.widening import TypeWidener, items_of
 from dataset_platform.errors import Finding, Rejected
@@ -45,6 +45,10 @@ class TypedConverter:
             storable = _as_storable(values, source_type)
         except (ValueError, pl.exceptions.InvalidOperationError):
             raise Rejected(Finding(f"has type {values.dtype}, which no table can store", column=spec.name)) from None
+        if source_type.has_fields and spec.value_kind != "stored":
+            named = spec.field_namer.renamed_type(source_type, self.type or types.UNKNOWN, is_declared=spec.declared)
+            storable = rename_fields(storable, source_type, named)
+            source_type = named
         if self.type and spec.widens and spec.follows_nesting and not spec.keeps_nesting:
             self.type = wrapped_like(self.type, source_type)
         if not (self.type and spec.declared):

@@ -26,7 +26,7 @@ from dataset_platform.loading.modes import STRATEGIES
 from dataset_platform.loading.modes.apply import apply_batch
 from dataset_platform.loading.modes.merge import has_key_in, key_bounds
 from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy, stamps_of
-from dataset_platform.loading.schema_evolution import evolve_schema, notes_on_field_names, stored_values
+from dataset_platform.loading.schema_evolution import evolve_schema, stored_values
 from dataset_platform.loading.streaming_writer import StreamingWriter
 from dataset_platform.readers import formats
 from dataset_platform.readers.byte_source import ByteSource, encrypt_remainder, is_remainder
@@ -305,8 +305,6 @@ class FileLoader:
         pending = context.pending
         item = table.item
         member = table.content.member
-        for note in notes_on_field_names(pending.base.columns | pending.columns, rows.file.columns):
-            item.add_note(note)
         evolve_schema(pending, rows.file.columns, context.config)
         is_increment = not item.is_file and not context.mode.replaces and pending.row_count > 0
         batch = IncomingBatch(

@@ -28,7 +28,6 @@ from dataset_platform.schema import types
 from dataset_platform.schema.columns import VALIDITY_COLUMNS, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import ColumnType
-from dataset_platform.store.delta.schema import needs_column_mapping
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import Message
 
@@ -82,17 +81,6 @@ def evolve_schema(pending: PendingCommit, file_columns: Columns, config: Dataset
         widen = partial(_widen_values, old=stored.type, new=column.type, name=name, config=config)
         with log.step("widen type", column=name):
             _rewrite_column(pending, old_columns, name, widen)
-
-
-def notes_on_field_names(stored: Columns, file_columns: Columns) -> Iterator[Finding]:
-    """A note for each column that gets its first nested field whose name keeps Spark from writing to the table."""
-    for name, column in file_columns.items():
-        was_noted = name in stored and needs_column_mapping(stored[name].stored_type)
-        if needs_column_mapping(column.stored_type) and not was_noted:
-            reason = (
-                "has a field with a space or one of ,;{}()= in its name, so Spark can read the table but not write it"
-            )
-            yield Finding(reason, column=name, fix=f"If it has to, set columns.{name}.type: string, for JSON text.")
 
 
 def widens_exactly(old: ColumnType, new: ColumnType) -> bool:

@@ -47,6 +47,8 @@ class Column:
     tags: tuple[str, ...] = ()
     xml_fields: tuple[XmlField, ...] = ()
     """Empty unless the table has loaded XML with namespaces."""
+    field_keys: tuple[tuple[FieldPath, str], ...] = ()
+    """For each nested field that is not named as in the source, its path inside the column and the source's key."""
 
     @property
     def label(self) -> str:

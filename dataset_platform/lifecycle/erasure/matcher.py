@@ -13,12 +13,15 @@ import polars as pl
 
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.preparation import PrepareSteps
-from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.conform.converter import ColumnConverter, ColumnSpec
+from dataset_platform.conform.document_column import DocumentConverter
+from dataset_platform.conform.field_names import FieldNamer
 from dataset_platform.conform.inference.text_column import TextConverter
 from dataset_platform.conform.prepare.steps import apply_steps
 from dataset_platform.conform.row_errors import RowErrors, values_as_text
 from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle.erasure.text_search import STRING_LITERAL, TextSearch, literals_in, required_words
+from dataset_platform.readers.shapes import NO_SHAPE
 from dataset_platform.schema.columns import BATCH, Column, Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
@@ -257,7 +260,11 @@ class RowMatcher:
         pattern = "padded" if table_type.is_number else None
         if declared and declared.format:
             pattern = declared.format
-        converter = TextConverter(ColumnSpec(name, settings, table_type, declared=True, format=pattern))
+        spec = ColumnSpec(name, settings, table_type, declared=True, format=pattern)
+        converter: ColumnConverter = TextConverter(spec)
+        if table_type.is_nested:  # JSON text has the source's keys, and a copy of the table has the fields' names
+            namer = FieldNamer(self.columns[name] if values.dtype == pl.String else None)
+            converter = DocumentConverter(replace(spec, field_namer=namer, ignores_unknown_keys=True), NO_SHAPE)
         was_typed = None if values.dtype == pl.String else text.is_not_null()
         converted = converter.convert(text, pl.int_range(len(text), eager=True), RowErrors(), was_typed)
         return text if converted is None else converted

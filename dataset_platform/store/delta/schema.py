@@ -5,6 +5,7 @@ What Delta's types cannot express goes into each field's metadata:
 - `comment`: the description. `dsp.comment` is its hash, if it came from the YAML and not from another tool.
 - `dsp.header`, `dsp.label`, `dsp.tags`: the source's header, the declared label, and the tags.
 - `dsp.xml_fields`: the XML namespace of the column and of each field inside it.
+- `dsp.field_keys`: the source's key for each nested field that has another name.
 - `dsp.untyped`: the column has had no value yet. `dsp.unknown` lists such positions inside a nested type.
 """
 
@@ -19,7 +20,6 @@ from dataset_platform.schema.columns import BATCH, Column, Columns, parse_xml_fi
 from dataset_platform.schema.types import ColumnType
 
 _SMALL_INTEGERS = ("byte", "short")
-_REFUSED_BY_SPARK = frozenset(" ,;{}()\n\t=")
 _TO_DELTA_NAME = {"timestamp": "timestamp_ntz", "timestamp_tz": "timestamp", "unknown": "string"}
 _FROM_DELTA_NAME = {"timestamp_ntz": "timestamp", "timestamp": "timestamp_tz", "byte": "integer", "short": "integer"}
 
@@ -47,6 +47,9 @@ def columns_from_schema(schema: str) -> Columns:
             description=field["metadata"].get("comment"),
             tags=tuple(json.loads(field["metadata"].get("dsp.tags", "[]"))),
             xml_fields=parse_xml_fields(json.loads(field["metadata"].get("dsp.xml_fields", "[]"))),
+            field_keys=tuple(
+                (tuple(path), key) for path, key in json.loads(field["metadata"].get("dsp.field_keys", "[]"))
+            ),
         )
         for field in json.loads(schema)["fields"]
         if field["name"] != BATCH
@@ -65,15 +68,6 @@ def external_comments(schema: str) -> dict[str, str]:
 
 def has_naive_timestamp(column_type: ColumnType) -> bool:
     return column_type == types.TIMESTAMP or any(map(has_naive_timestamp, column_type.children))
-
-
-def needs_column_mapping(column_type: ColumnType) -> bool:
-    """Whether a nested field has a name with which Spark only commits under Delta's column mapping.
-
-    We never turn that on: Polars could no longer read the table, nor delta-rs compact it.
-    """
-    names = column_type.fields if column_type.kind == "struct" else ()
-    return any(map(_REFUSED_BY_SPARK.intersection, names)) or any(map(needs_column_mapping, column_type.children))
 
 
 def has_small_integers(schema: str) -> bool:
@@ -120,6 +114,7 @@ def _field_metadata(column: Column, external_comment: str | None) -> dict[str, s
     metadata = {
         "comment": description,
         "dsp.comment": _comment_hash(description) if description and description != external_comment else None,
+        "dsp.field_keys": json.dumps(column.field_keys) if column.field_keys else None,
         "dsp.header": column.header,
         "dsp.label": column.declared_label,
         "dsp.tags": json.dumps(column.tags) if column.tags else None,
