@@ -22,7 +22,8 @@ from dataset_platform.db.engine import Engine, open_for_reading
 from dataset_platform.db.settings import SqlContext
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.schema.names import column_name, loose_name
-from dataset_platform.sources.sql.catalog import CatalogColumn, CatalogTable, read_catalog, read_sample
+from dataset_platform.sources.cdc.published_table import describe_tables
+from dataset_platform.sources.sql.catalog import CatalogColumn, CatalogTable, has_valid_key, read_catalog, read_sample
 from dataset_platform.text import short_list
 
 _CURSOR_NAME = re.compile(
@@ -180,19 +181,28 @@ def _describe(
     names = dict(zip(headers, map_headers(headers, config, {}, {}), strict=True))
     sample = read_sample(engine, table)
 
-    if table.primary_key and not any(
-        sample.get_column(name, default=pl.Series()).has_nulls() for name in table.primary_key
-    ):
+    if has_valid_key(engine, table, sample):
         settings["load"] = {"key": [names[header] for header in table.primary_key]}
-        if with_cdc:
+        if with_cdc and _can_follow_log(dataset, engine, table):
             settings["source"]["cdc"] = True
         elif cursor := _evident_cursor(table, sample, has_loose_types=engine.dialect == "sqlite"):
             settings["source"]["cursor"] = cursor
+    elif table.primary_key:
+        dataset.notes.append("It gets no key, since its primary key may be null or repeat.")
     settings["columns"] = _declared_columns(table, names)
     if sample.width:
         tag_new_dataset(dataset, config, [_typed(sample, table).rename(names)])
     else:
         tag_from_preview(dataset, project)
+
+
+def _can_follow_log(dataset: NewDataset, engine: Engine, table: CatalogTable) -> bool:
+    """If not, a note says why."""
+    described = describe_tables(engine, [table.ref]).get(table.ref)
+    refusal = described.refusal(table.primary_key) if described else None
+    if refusal:
+        dataset.notes.append(f"It does not follow the log: {refusal[0]}.")
+    return refusal is None
 
 
 def _declared_columns(table: CatalogTable, names: dict[str, str]) -> dict[str, dict[str, Any]]:

@@ -77,6 +77,15 @@ def test_a_postgres_schema_loads_without_edits_as_a_user_who_only_reads(project,
     assert keys_and_cursors(datasets)["zones"] == (["id"], None)
 
 
+def test_a_table_that_the_log_cannot_follow_is_added_without_cdc(project, postgres):
+    postgres.run("create unlogged table fast (id int primary key, updated_at timestamp)")
+    postgres.run("create table late (id int primary key deferrable)")
+    project.connect(type="sql", url=postgres.url)
+    datasets, _ = add(project, "*", with_cdc=True)
+    assert keys_and_cursors(datasets) == {"fast": (["id"], "updated_at"), "late": (["id"], None)}
+    assert row_counts(project, datasets) == {"fast": 0, "late": 0}
+
+
 def test_a_pattern_stays_in_the_database_of_a_mysql_url(project, mysql):
     mysql.with_new_database().run("create table elsewhere(id int)")
     reader = replace(mysql, user=f"r{mysql.database}"[:32], password="secret")

@@ -38,6 +38,7 @@ _ACCOUNT_PARAMETERS = {
     "TIMESTAMP_INPUT_FORMAT": "DD/MM/YYYY HH24:MI",
 }
 """They hold unless the session sets its own."""
+_PRIMARY_KEYS = "select current_date as created_on, 'SHOP' as database_name, * from memory.main.PRIMARY_KEYS"
 _CHUNK_KEY = "x-amz-server-side-encryption-customer-key"
 
 
@@ -60,6 +61,10 @@ class FakeSnowflake:
         self._chunk_key = self._secret()
         self._duck = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
         self._duck.execute("attach ':memory:' as SHOP; create schema SHOP.PUBLIC; use SHOP.PUBLIC; set TimeZone='UTC'")
+        self._duck.execute(
+            "create table memory.main.PRIMARY_KEYS"
+            "(schema_name text, table_name text, column_name text, key_sequence int, constraint_name text)"
+        )
         self.server = serve(self._answer)
         port = self.server.url.rpartition(":")[2]
         self.url = f"snowflake://{USER}@{ACCOUNT}/SHOP/PUBLIC?warehouse=WH&host=127.0.0.1&port={port}&protocol=http"
@@ -67,6 +72,11 @@ class FakeSnowflake:
     def run(self, sql: str):
         """In DuckDB's own SQL."""
         self._duck.execute(sql)
+
+    def add_primary_key(self, table: str, *columns: str):
+        """As in Snowflake, it is not enforced."""
+        for place, column in enumerate(columns, 1):
+            self.run(f"insert into memory.main.PRIMARY_KEYS values ('PUBLIC', '{table}', '{column}', {place}, 'PK')")
 
     def expire_tokens(self):
         self._tokens.clear()
@@ -139,7 +149,8 @@ class FakeSnowflake:
             if self.parameters[f"{kind}_INPUT_FORMAT"] != "AUTO":
                 return failure("100035", f"{kind.title()} '{text}' is not recognized", "22007")
         query, duck = secrets.token_hex(8), self._duck
-        statement = sqlglot.parse_one(body["sqlText"], "snowflake")
+        sql = body["sqlText"]
+        statement = sqlglot.parse_one(_PRIMARY_KEYS if sql == "show primary keys in database" else sql, "snowflake")
         for clause in list(statement.find_all(exp.HistoricalData)):
             if not self.keeps_history:
                 return failure("000707", "Time travel data is not available for table.", "02000")
@@ -196,7 +207,8 @@ def _for_duck(node: exp.Expr) -> exp.Expr:
     if isinstance(node, exp.JSONFormat):
         return exp.var(f"{node.find(exp.Column).sql('duckdb')}::varchar")
     if isinstance(node, exp.Table) and node.db == "information_schema":
-        return exp.var("(from information_schema.tables where table_catalog = 'SHOP')")
+        rows = f"from information_schema.{node.name} where table_catalog = 'SHOP'"
+        return exp.var(f"(select *, {node.name.removesuffix('s')}_comment as comment {rows}) {node.alias}")
     return node
 
 

@@ -77,17 +77,22 @@ _ORACLE_QUERY = """
             on k.owner = p.owner and k.constraint_name = p.constraint_name and k.column_name = c.column_name
     where u.oracle_maintained = 'N' or c.owner = user order by c.column_id
 """
+_SNOWFLAKE_QUERY = """
+    select c.table_schema, c.table_name, t.comment, null, c.column_name, c.data_type, c.comment, 0, 0
+    from information_schema.columns c
+        join information_schema.tables t on t.table_schema = c.table_schema and t.table_name = c.table_name
+    where c.table_schema <> 'INFORMATION_SCHEMA' order by c.ordinal_position
+"""
+"""Only SHOW tells its primary keys."""
 _COLUMNS_QUERIES = {
     "postgres": _POSTGRES_QUERY,
     "mysql": _MYSQL_QUERY,
     "sqlite": _SQLITE_QUERY,
     "tsql": _SQL_SERVER_QUERY,
     "oracle": _ORACLE_QUERY,
+    "snowflake": _SNOWFLAKE_QUERY,
 }
-"""By dialect. A row has a table's schema, name, comment and `skip_reason`, and then the fields of a `CatalogColumn`.
-
-Snowflake has none, since it does not enforce primary keys.
-"""
+"""By dialect. A row has a table's schema, name, comment and `skip_reason`, and then the fields of a `CatalogColumn`."""
 _TEXT_TYPES = {"postgres": "text", "mysql": "char", "sqlite": "text"}
 """The dialects that `read_sample` supports, each with the type that casts any value to text."""
 
@@ -96,7 +101,7 @@ _DTYPE_PATTERNS: dict[str, pl.DataType] = {
     r"(timestamp|(small)?datetime).*": pl.Datetime("us"),
     r"date": pl.Date(),
     r"(tiny|small|medium|big)?int(eger|[248])?( unsigned)?": pl.Int64(),
-    r"(numeric|decimal|real|double|float|money).*": pl.Float64(),
+    r"(numeric|number|decimal|real|double|float|money).*": pl.Float64(),
     r"bool(ean)?|bit": pl.Boolean(),
     r"bytea|\w*(blob|binary).*|geo\w+|point|vector": pl.Binary(),
 }
@@ -122,7 +127,7 @@ class CatalogColumn(NamedTuple):
 
 @dataclass(frozen=True)
 class CatalogTable:
-    """A table or view. Of a database whose catalog is not read here, only the name is known."""
+    """A table or view."""
 
     ref: TableRef
     comment: str | None = None
@@ -137,12 +142,31 @@ class CatalogTable:
 
 
 def read_catalog(engine: Engine) -> list[CatalogTable]:
-    """Every table and view that `dsp discover` lists, in two queries."""
+    """Every table and view that `dsp discover` lists, in a few queries."""
     rows_by_table: dict[QualifiedName, list[Row]] = defaultdict(list)
-    if query := _COLUMNS_QUERIES.get(engine.dialect):
-        for row in engine.query(query):
-            rows_by_table[row[0], row[1]].append(row[2:])
+    rows = engine.query(_COLUMNS_QUERIES[engine.dialect])
+    if engine.dialect == "snowflake":
+        positions = {key[2:5]: key[5] for key in engine.query("show primary keys in database")}
+        rows = [(*row[:7], positions.get((row[0], row[1], row[4])), row[8]) for row in rows]
+    for row in rows:
+        rows_by_table[row[0], row[1]].append(row[2:])
     return [_table(ref, rows_by_table[ref.qualified_name]) for ref in engine.list_tables()]
+
+
+def has_valid_key(engine: Engine, table: CatalogTable, sample: pl.DataFrame) -> bool:
+    """Whether it has a primary key that its rows obey. SQLite's may be null, and Snowflake enforces none."""
+    if not table.primary_key:
+        return False
+    if engine.dialect != "snowflake":
+        return not any(sample.get_column(name, default=pl.Series()).has_nulls() for name in table.primary_key)
+    key = [engine.quote(name) for name in table.primary_key]
+    is_invalid = " or ".join(["count(*) > 1", *(f"{name} is null" for name in key)])
+    groups = f"select 1 from {engine.quote_table(table.ref)} group by {', '.join(key)}"
+    try:
+        return not engine.query(f"{groups} having {is_invalid} limit 1")
+    except engine.driver_errors as error:
+        log.stack(error)
+        return False
 
 
 def _table(ref: TableRef, rows: list[Row]) -> CatalogTable:

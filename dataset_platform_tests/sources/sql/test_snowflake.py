@@ -56,6 +56,22 @@ def test_a_table_is_discovered_added_previewed_and_refreshed(project, snowflake)
     assert ids(project) == list(range(91, 101))
 
 
+@pytest.mark.slow
+def test_an_added_table_gets_its_primary_key_only_if_its_rows_obey_it(project, snowflake):
+    snowflake.run("create table LINES as select ID % 7 as NO, ID, timestamp '2025-01-01' as UPDATED_AT from ORDERS")
+    snowflake.run("create table TWICE as from LINES; comment on table LINES is 'Order lines'")
+    snowflake.add_primary_key("LINES", "ID", "NO")
+    snowflake.add_primary_key("TWICE", "NO")
+    assert "primary key may be null or repeat" in project.dsp("add", "--from", "c", "*")
+    lines = project.other("lines")
+    config = lines.dataset.config
+    assert (config.key, config.source.cursor, config.description) == (["id", "no"], "UPDATED_AT", "Order lines")
+    assert project.other("twice").dataset.config.key == []
+    lines.refreshes()
+    snowflake.run("delete from LINES where ID = 1")
+    assert lines.refreshes().rows.deleted == 1
+
+
 def test_numbers_stay_exact_while_their_width_changes_from_page_to_page(project, snowflake):
     snowflake.page_rows = 1
     rows = [
