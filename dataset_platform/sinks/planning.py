@@ -81,6 +81,8 @@ _ERASED = _Invalidation("rows of the dataset were erased")
 _SETTINGS_CHANGED = _Invalidation("its mode, columns, key or rule have changed")
 _MASKS_CHANGED = _Invalidation("its rows are now masked differently")
 _ROWS_REMOVED = _Invalidation("rows of the dataset were removed", is_severe=False)
+_KEYS_KEPT = _Invalidation(_ROWS_REMOVED.reason, is_severe=False)
+"""In someone else's table, where a key may be older than the sink, and a delete may cascade. No other row changes."""
 _ROW_COUNT_CHANGED = "someone has added or deleted rows"
 _WIDENED = "a type has widened"
 
@@ -113,10 +115,11 @@ def plan_push(
     invalidation = _find_invalidation(target, snapshot, record, masks)
     before_removals = None
     if not invalidation and not mode.appends and has_removed_rows(record.position, snapshot.ledger.state):
-        may_delete = table.is_ours or mode.replaces
-        if may_delete and upserts_by_key(target, snapshot, _new_batches(snapshot, record)):
-            before_removals = snapshot.as_consumed(record.position)
-        if before_removals is None:
+        if not upserts_by_key(target, snapshot, _new_batches(snapshot, record)):
+            invalidation = _ROWS_REMOVED
+        elif not table.is_ours and not mode.replaces:
+            invalidation = _KEYS_KEPT
+        elif (before_removals := snapshot.as_consumed(record.position)) is None:
             invalidation = _ROWS_REMOVED
     if mode.replaces or not has_diverged(target, snapshot, table.rows, record):
         plan = _plan_for_mirror(target, snapshot, table, record, invalidation)
@@ -263,7 +266,7 @@ def _plan_for_diverged_table(
         return PushPlan(batches, has_diverged=True, warnings=warnings, outdated_rows=outdated_rows)
 
     resend_reason = None
-    if invalidation:
+    if invalidation and invalidation is not _KEYS_KEPT:
         resend_reason = invalidation.reason
     elif table.rows != record.rows:
         resend_reason = _ROW_COUNT_CHANGED
@@ -293,6 +296,8 @@ def _outdated_rows_warning(
     fix = "Delete them there"
     if table.is_ours and target.mode.inserts_rows:
         fix += f", or run {target.push_command} --full"
+    elif target.mode.upserts:
+        fix += f". If it is to hold only the dataset's rows, set {target.setting('mode')}: replace"
     return f"The {target.display_name} keeps rows from before, although {invalidation.reason}. {fix}."
 
 

@@ -6,7 +6,6 @@ only the bookkeeping table there.
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -23,12 +22,6 @@ from dataset_platform.storage.path import Scratch, StoragePath
 from dataset_platform.store.reports.report_store import REPORTS_FOLDER, ReportStore
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import did_you_mean
-
-_VOLATILE_SQL = re.compile(
-    r"\b(?:current_(?:date|time|timestamp)\b|localtime(?:stamp)?\b"
-    r"|(?:now|today|age|ago|random|(?:get_)?current_\w+|transaction_timestamp)\s*\()",
-    re.IGNORECASE,
-)
 
 PushProblemKind = Literal["failed", "stale"]
 
@@ -100,9 +93,8 @@ class SinkTarget:
 
     @property
     def has_volatile_condition(self) -> bool:
-        """Whether its masking rule may choose other rows of the same data next time, as with `current_date`."""
         rule = self._masking_rule
-        return bool(rule and _VOLATILE_SQL.search(f"{rule.include} {rule.exclude}"))
+        return bool(rule and rule.has_volatile_condition)
 
     @property
     def _masking_rule(self) -> MaskingRule | None:

@@ -3,11 +3,13 @@
 import pytest
 import yaml
 
+from dataset_platform import ConfigError
 from dataset_platform.store.vacuum import vacuum_to_latest
 from dataset_platform_tests.sinks.conftest import SqliteFile, database, sqlite  # noqa: F401
 from dataset_platform_tests.sinks.pushing import notes, problems, pushes, rows
 
 UPSERT = {"mode": "upsert", "key": "id"}
+SOURCE = {"type": "sql", "connection": "source", "table": "s", "cursor": "rev"}
 
 
 class Replica:
@@ -22,8 +24,7 @@ class Replica:
         platform["masking"] = {"m": {"key": "${MASK_KEY}", "columns": {"code": "hash"}, "include": "v < 100"}}
         project.write("platform.yaml", yaml.safe_dump(platform))
         project.write(".env", f"MASK_KEY={32 * 'k'}")
-        source = {"type": "sql", "connection": "source", "table": "s", "cursor": "rev"}
-        project.declare(source=source, **{"load": UPSERT} | dataset)
+        project.declare(source=SOURCE, **{"load": UPSERT} | dataset)
         self.change("insert into s values " + ", ".join(f"({n}, {10 * n}, 'c{n}', {n})" for n in range(1, 7)))
 
     def change(self, *statements):
@@ -181,8 +182,14 @@ def test_a_diverged_table_loses_removed_keys_only_if_the_sink_created_it(project
     replica.delete(1)
     sends(project, read=0, deleted=1)
     assert rows(sqlite, "id") == [(2,), (3,), (4,), (5,), (6,), (99,)]
-    assert "keeps rows from before, although rows of the dataset were removed" in notes(project.dataset.push("theirs"))
-    assert (sqlite.run("select count(*) from theirs"), problems(project)) == ([(6,)], ["stale"])
+    report = project.dataset.push("theirs")
+    assert "keeps rows from before, although rows of the dataset were removed" in notes(report)
+    assert (report.rows.read, sqlite.run("select count(*) from theirs"), problems(project)) == (0, [(6,)], ["stale"])
+    assert "set sinks.theirs.mode: replace" in notes(report)
+    sinks["sinks"]["theirs"]["mode"] = "replace"
+    project.declare(source=SOURCE, load=UPSERT, **sinks)
+    assert project.dataset.push("theirs").ok
+    assert (sqlite.run("select count(*) from theirs"), problems(project)) == ([(5,)], [])
 
 
 @pytest.mark.slow
@@ -227,3 +234,51 @@ def test_rows_that_expire_beside_a_removal_stay_downstream(project):
     replica.delete(2)
     follows(derived)
     assert (ids(project), ids(derived)) == ([3, 4, 5, 6], [1, 3, 4, 5, 6])
+
+
+def set_rule(project, **rule):
+    platform = yaml.safe_load((project.root / "platform.yaml").read_text())
+    platform["masking"]["m"] = {"key": "${MASK_KEY}", **rule}
+    project.write("platform.yaml", yaml.safe_dump(platform))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["id", "code"])
+def test_an_incremental_masked_dataset_always_equals_one_that_is_rebuilt(project, sqlite, key):  # noqa: F811
+    project.connect(type="sql", url=sqlite.url)
+    load = {"mode": "upsert", "key": key}
+    replica = Replica(project, {"load": load})
+    source = {"type": "masked", "dataset": "d", "rule": "m"}
+    masked, whole = project.other("e"), project.other("f")
+    masked.declare(source=source | {"rows": "new"}, load=load)
+    whole.declare(source=source)
+
+    def refresh():
+        report = masked.refreshes()
+        whole.refreshes()
+        assert masked.rows() == whole.rows()
+        return "rebuilt" if "rebuilt" in notes(report) else (report.rows.read, report.rows.deleted)
+
+    refresh()
+    replica.change("delete from s where id = 1", "update s set v = 60 * (id - 1), rev = 9 where id in (2, 3)")
+    assert refresh() == (1, 2)
+    batches = masked.dataset.batches()
+    assert (refresh(), masked.dataset.batches()) == ((0, 0), batches)
+    project.dataset.undo()
+    assert refresh() == "rebuilt"
+    tags = {"email": "redact", "unclassified": "keep"}
+    set_rule(project, columns={"code": "hash"}, tags=tags)
+    replica.change("alter table s add note text", "update s set note = 'plain', rev = 10")
+    assert refresh() == "rebuilt"
+    replica.change("update s set note = id || '@example.com', rev = 11 where id > 2")
+    assert refresh() == "rebuilt"
+    assert "plain" not in masked.column("note")
+    assert project.dataset.erase(where="id = 4").ok
+    assert ids(masked) == [2, 3, 5, 6]
+
+    masked.declare(source=source | {"rows": "new"}, load=load | {"key": "rev"})
+    with pytest.raises(ConfigError, match=f"must be that of d: {key}"):
+        _ = masked.dataset
+    set_rule(project, columns={"code": "hash"}, limit=3)
+    with pytest.raises(ConfigError, match="the rule has a limit"):
+        _ = masked.dataset

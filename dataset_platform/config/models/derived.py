@@ -132,6 +132,11 @@ def validate_inputs(
         if input_config and input_config.keep.until_processed and selection.rows != "new":
             outcome = "can be read only with rows: new" if config.is_derived else "cannot be a parent"
             yield input_path, f"{ids[name]} deletes its batches once they are processed, so it {outcome}"
+        if input_config and config.source.type == "masked" and selection.rows == "new":
+            if not input_config.load_mode.overwrites_rows or input_config.keep.until_processed:
+                yield ("source", "rows"), f"must be all, unless {ids[name]} is upserted and keeps its rows"
+            elif set(config.key) != set(input_config.key):
+                yield ("load", "key"), f"must be that of {ids[name]}: {', '.join(input_config.key)}"
     if isinstance(config.source, PythonSource):
         for asset in config.source.assets:
             if asset.lower() in ids:

@@ -1,5 +1,6 @@
 """The `masking` rules of platform.yaml, and the `source` section that applies one to a dataset."""
 
+import re
 import typing
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,12 @@ from dataset_platform.text import did_you_mean
 
 if TYPE_CHECKING:
     from dataset_platform.config.models.dataset import DatasetConfig
+
+_VOLATILE_SQL = re.compile(
+    r"\b(?:current_(?:date|time|timestamp)\b|localtime(?:stamp)?\b"
+    r"|(?:now|today|age|ago|random|(?:get_)?current_\w+|transaction_timestamp)\s*\()",
+    re.IGNORECASE,
+)
 
 MIN_KEY_LENGTH = 32
 FakeKind = Literal[
@@ -145,6 +152,11 @@ class MaskingRule(Section):
                     raise ValueError(f"{section}.{name} needs a kind of fake, as in {{method: fake, kind: email}}")
         return self
 
+    @property
+    def has_volatile_condition(self) -> bool:
+        """Whether it may choose other rows of the same data next time, as with `current_date`."""
+        return bool(_VOLATILE_SQL.search(f"{self.include} {self.exclude}"))
+
     def secret(self, root: Path) -> bytes:
         """Reads the key from the environment or the project's .env file."""
         key = expand_variables(self.key, root)
@@ -167,14 +179,16 @@ class MaskedSource(DerivedSource):
     """The id of the dataset to mask."""
     rule: str
     """The name of a rule under `masking` in platform.yaml."""
+    rows: Literal["all", "new"] = "all"
+    """`new` masks only the changed rows of an upserted dataset. It needs mode upsert, and that dataset's key."""
 
     @property
     def selections(self) -> dict[str, RowSelection]:
-        return {self.dataset.lower(): DerivedInput()}
+        return {self.dataset.lower(): DerivedInput(rows=self.rows)}
 
 
 def validate_masking(config: "DatasetConfig", rules: Mapping[str, MaskingRule]) -> Violations:
-    """The rules that a dataset names must exist, and a masked dataset must be rebuilt by each run."""
+    """The rules that a dataset names must exist, and a masked dataset must hold just what its input now gives."""
     for name, sink in config.sinks.items():
         if sink.rule is not None and sink.rule not in rules:
             yield ("sinks", name, "rule"), _unknown_rule(sink.rule, rules)
@@ -182,9 +196,13 @@ def validate_masking(config: "DatasetConfig", rules: Mapping[str, MaskingRule]) 
         return
     if config.source.rule not in rules:
         yield ("source", "rule"), _unknown_rule(config.source.rule, rules)
-    if not config.load_mode.replaces:
-        message = "must be replace for a masked dataset, so that a changed rule and an erasure reach every row"
-        yield ("load", "mode"), message
+    elif config.source.is_incremental:
+        rule = rules[config.source.rule]
+        if rule.limit is not None or rule.has_volatile_condition:
+            yield ("source", "rows"), "must be all, since the rule has a limit, or a condition on the time or on chance"
+    if not (config.load_mode.overwrites_rows if config.source.is_incremental else config.load_mode.replaces):
+        reason = "so that a changed rule and an erasure reach every row"
+        yield ("load", "mode"), f"must be replace for a masked dataset, or upsert with source.rows: new, {reason}"
 
 
 def _unknown_rule(name: str, rules: Mapping[str, MaskingRule]) -> str:

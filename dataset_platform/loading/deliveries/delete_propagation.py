@@ -32,6 +32,8 @@ def keys_to_delete(
     for table, copies in traced:
         types = pending.scan().select(key).collect_schema()
         changed = _changed_rows(table).select(pl.col(input_name).alias(name) for name, input_name in copies.items())
+        if result.masker:
+            changed = result.masker.mask(changed.collect()).lazy()
         affected = cast_keys(changed, {name: types[name] for name in copies})
         if len(copies) < len(key):  # one input row may have given several rows
             affected = pending.scan(*pending.parts()).select(key).join(affected, on=list(copies), how="semi")
@@ -66,7 +68,9 @@ def copied_key(
     is_in_result = all(name in columns and loose_name(columns[name].header or name) in headers for name in key)
     if not is_in_result or dataset.config.preparation.keys() & set(key):
         return None
-    if not isinstance(dataset.config.source, PythonSource):
+    if result.masker:  # it keeps the input's key unique, and `keys_to_delete` masks the keys too
+        copies = {name: name for name in key if columns[name].header == name}
+    elif not isinstance(dataset.config.source, PythonSource):
         copies = _copies_by_lineage(dataset, columns, table)
     elif set(input_key) <= set(key) and _result_has_only_input_keys(columns, table, result):
         copies = {name: name for name in input_key}

@@ -104,11 +104,11 @@ class DerivedDeliveries:
         return None
 
     def _is_worth_a_run(self) -> bool:
-        """A dataset that accumulates snapshots runs whenever it is asked to. Any other would only repeat itself."""
+        """A dataset that accumulates snapshots runs whenever it is asked to. So does a masked one, for new tags."""
         request = self._context.request
         if request.only_if_due:
             return self._upstream.is_due(request.outside)
-        return self._upstream.accumulates or self._upstream.has_new_input
+        return self._upstream.accumulates or self._upstream.is_masked or self._upstream.has_new_input
 
     def _run(self, *, rebuilds: bool) -> Iterator[Delivery]:
         context = self._context
@@ -117,8 +117,15 @@ class DerivedDeliveries:
             upstream.read_new_rows_only()
         result = self._compute(rebuilds=rebuilds)
         untraceable = None if rebuilds else self._trace_changed_rows(result)
+        masks = result.masker.fingerprint if result.masker else None
+        last_run = context.pending.ledger_state.derived
+        reason = None
         if untraceable and not upstream.rebuild_loss:
-            context.add_note(f"It was rebuilt, since {_why_untraceable(untraceable)}.")
+            reason = _why_untraceable(untraceable)
+        elif not rebuilds and masks and not (last_run and last_run.masks == masks):
+            reason = "its columns or their masks have changed"
+        if reason:
+            context.add_note(f"It was rebuilt, since {reason}.")
             untraceable = None
             rebuilds = True
             upstream.read_all_rows()
@@ -129,7 +136,7 @@ class DerivedDeliveries:
                 return
         if untraceable:
             self._check_no_row_is_outdated(untraceable, result)
-        state = upstream.consumption_after_run(rebuilds)
+        state = upstream.consumption_after_run(rebuilds, masks)
         context.pending.set_derived_state(state.model_copy(update={"cursor": result.cursor, "origin": self._origin}))
 
     def _compute(self, *, rebuilds: bool) -> DerivedResult:
@@ -183,6 +190,8 @@ class DerivedDeliveries:
         if self._keeps_cursor and not context.request.full:
             is_repeated = result.cursor == self._cursor and context.repeats_latest_batch(result.sha256)
             return result.is_empty or is_repeated
+        if self._upstream.is_masked and not (rebuilds or self._upstream.has_new_input):
+            return True  # it ran only to see its masks
         if context.request.force:
             return False
         if rebuilds:

@@ -1,5 +1,6 @@
 """Binds a masking rule to one table. Get a `Masker` from `dataset_masker`, or from `table_masker` for a database."""
 
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ from dataset_platform.privacy.tags.classification import (
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import column_name
+from dataset_platform.store.ledger.fingerprints import digest
 from dataset_platform.store.snapshot import Snapshot, table_to_read
 from dataset_platform.text import did_you_mean
 
@@ -72,6 +74,12 @@ class Masker:
         self.input_columns = [column for column in table.types if column in needed]
         """The columns that `apply` needs."""
         self._check_conditions()
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the output columns and their methods, also where the rule stays the same."""
+        methods = {column: [mask.method, mask.kind, mask.length] for column, mask in self.masks.items()}
+        return digest(json.dumps([self.output_columns, methods]))
 
     def apply(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Apply the whole rule to a table's chunks: filter, limit and mask."""

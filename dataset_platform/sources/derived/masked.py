@@ -18,6 +18,7 @@ def compute(
     (table,) = inputs
     masker = dataset_masker(table.dataset, source.rule, table.snapshot, table.columns)
     rows = table.scan().select(masker.input_columns)
+    result.masker = masker
     result.headers = masker.output_columns
     for chunk in masker.apply(rows.collect_batches(chunk_size=BATCH_ROWS)):
         result.add(chunk)

@@ -9,7 +9,7 @@ from datetime import date
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 import pyarrow as pa
@@ -25,6 +25,9 @@ from dataset_platform.readers.shapes import JsonNumber
 from dataset_platform.schema.columns import LINE
 from dataset_platform.store.ledger.fingerprints import literal_text
 from dataset_platform.store.spool import Spool
+
+if TYPE_CHECKING:
+    from dataset_platform.privacy.masking.masker import Masker
 
 _CHUNK_RECORDS = 5_000
 _DTYPE_LABELS: dict[pl.DataType, str] = {
@@ -70,6 +73,8 @@ class DerivedResult:
         self.dtypes: Sequence[pl.DataType] = ()
         self.rows = Spool(scratch)
         self.notes: list[str] = []
+        self.masker: Masker | None = None
+        """For a masked dataset, what has masked the rows."""
         """For the report."""
         self.has_untyped_inputs = False
         """Whether an input has a column without a type yet. The type of an all-null result column is then arbitrary."""

@@ -14,7 +14,6 @@ from dataset_platform.config.models.derived import DerivedSource, PythonSource
 from dataset_platform.config.models.masking import MaskedSource
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, PlatformError
-from dataset_platform.schema.types import may_be_widened
 from dataset_platform.sources.derived.fingerprint import normalized_fingerprint, source_fingerprint
 from dataset_platform.sources.derived.inputs import InputTable
 from dataset_platform.store.ledger.fingerprints import config_fingerprint
@@ -59,6 +58,11 @@ class UpstreamStatus:
     def accumulates(self) -> bool:
         """Whether each run reads whole inputs and adds to the earlier results, as a series of snapshots does."""
         return not self._incremental_inputs and not self._mode.replaces
+
+    @property
+    def is_masked(self) -> bool:
+        """A masked dataset mirrors its input, even if it is incremental. It keeps no row that the input has lost."""
+        return isinstance(self._dataset.config.source, MaskedSource)
 
     @property
     def has_changed_source(self) -> bool:
@@ -134,8 +138,10 @@ class UpstreamStatus:
             if table.dataset.config.keep.until_processed and (missed := self.missed_batches(table)):
                 return f"batch {missed[0]} of {table.id} was deleted, and it does not have its rows"
             has_widened = position.widened != table.snapshot.ledger.state.widened
-            if has_widened and (not self.rebuild_loss or self._may_mask_keys_differently(table)):
+            if has_widened and not self.rebuild_loss:
                 return f"a type of {table.id} has widened"
+            if self.is_masked and position.expired_before != table.snapshot.ledger.state.expired_rows:
+                return f"rows of {table.id} have expired"
         return None
 
     @cached_property
@@ -146,7 +152,7 @@ class UpstreamStatus:
             return None
         if self._input_expired_before_undo:
             return f"{self._input_expired_before_undo} has deleted the batches that it processed"
-        if self._mode.replaces or not self._snapshot.row_count:
+        if self._mode.replaces or self.is_masked or not self._snapshot.row_count:
             return None
         if last_run is None or last_run.has_diverged or self.accumulates:
             return "it has rows from earlier states of its source"
@@ -216,7 +222,7 @@ class UpstreamStatus:
             return set()
         return set(expand_batch_ranges(position.batches))
 
-    def consumption_after_run(self, is_rebuilt: bool) -> DerivedState:
+    def consumption_after_run(self, is_rebuilt: bool, masks: str | None) -> DerivedState:
         """The state to commit together with a run's result."""
         positions = {}
         for table in self.inputs:
@@ -238,6 +244,7 @@ class UpstreamStatus:
             positions=positions,
             has_diverged=has_diverged,
             masked_by=masking,
+            masks=masks,
             normalized_scope=normalized_fingerprint(self._dataset),
         )
 
@@ -270,16 +277,6 @@ class UpstreamStatus:
             if table.dataset.config.keep.until_processed and table.snapshot.ledger.state.expired:
                 return table.id
         return None
-
-    def _may_mask_keys_differently(self, table: InputTable) -> bool:
-        """A mask depends on a value's text, so the key 7 and the widened 7.0 would become two keys."""
-        if not isinstance(self._dataset.config.source, MaskedSource):
-            return False
-        return any(
-            may_be_widened(table.columns[name].stored_type)
-            for name in self._dataset.config.key
-            if name in table.columns
-        )
 
     def _must_follow_removals(self, table: InputTable) -> bool:
         """A mode that only inserts is a log: it keeps the rows of removed keys, as it keeps those of updated ones."""

@@ -136,6 +136,8 @@ class DerivedState(BaseModel):
     """Whether the table holds results of earlier full runs, which no rebuild can reproduce."""
     masked_by: tuple[str, ...] | None = None
     """The `scope` of each masked dataset that its rows came through, including itself. Older states have none."""
+    masks: str | None = None
+    """For a masked dataset, a fingerprint of each column's mask. Detected tags can change those under one rule."""
     cursor: str | None = None
     """With `source.keep_cursor`: the value that the function left, as JSON."""
     origin: str | None = None
