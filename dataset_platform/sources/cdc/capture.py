@@ -173,7 +173,7 @@ def _subscribe_and_read(
     Subscriber(slot=slot.name, relations=relations, lsn=start).save(dataset.table_folder)
     publication = slot.publish(table, partial(_declared_tables, dataset.project, slot.engine))
     definition = digest(f"{table.fingerprint} {publication}")
-    if not is_usable and not slot.create():
+    if not is_usable and not _create_slot(dataset.project, record, slot):
         return ChangedKeys(None, reason="The slot cannot be created until the server's long transactions have ended")
 
     end = slot.end_of_log()
@@ -193,6 +193,18 @@ def _subscribe_and_read(
             rows = pl.DataFrame(list(keys), schema=dict.fromkeys(key, pl.String), orient="row")
             return ChangedKeys(position, rows.sort(pl.all()))
     return ChangedKeys(position.model_copy(update={"open_writers": tuple(slot.open_writers(table))}), reason=reason)
+
+
+def _create_slot(project: ProjectConfig, record: SlotRecord, slot: ReplicationSlot) -> bool:
+    """Only the first of many datasets waits for a long transaction."""
+    open_xids = slot.open_transactions()
+    if not open_xids.isdisjoint(record.blocking_xids):
+        return False
+    if slot.create():
+        return True
+    record.blocking_xids = slot.still_open(open_xids)
+    record.save(project)
+    return False
 
 
 def _why_log_is_incomplete(previous: LogPosition | None, now: LogPosition, state: SlotState | None) -> str:

@@ -22,7 +22,8 @@ _RELATIONS_QUERY = """
                     and case relreplident when 'd' then indisprimary when 'i' then indisreplident end))),
         array(select attname::text from pg_attribute where attrelid = c.oid and attgenerated <> '' and not attisdropped
             and current_setting('server_version_num')::int >= 180000),
-        relreplident = 'd', concat_ws(' ', relfilenode, link, relreplident, relrowsecurity)
+        relreplident = 'd', concat_ws(' ', relfilenode, link, relreplident, relrowsecurity, relforcerowsecurity,
+            array(select (p.oid, p.xmin, current_user)::text from pg_policy p where polrelid = c.oid order by p.oid))
     from tree join pg_class c using (oid) join pg_namespace n on n.oid = relnamespace order by depth, c.oid
 """
 # Renaming an enum's label or changing a composite type changes values, and writes no row.
@@ -50,7 +51,7 @@ class Relation:
     """The columns that a published table must not have in its replica identity."""
     has_default_identity: bool
     storage: str
-    """Changes when it is truncated, rewritten or attached."""
+    """Changes when it is truncated, rewritten or attached, or its row security changes."""
 
     @property
     def has_usable_identity(self) -> bool:

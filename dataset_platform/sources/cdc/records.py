@@ -38,6 +38,8 @@ class SlotRecord(BaseModel):
     """Of the records' folder. It tells a shared volume from a copy at the same path on another machine."""
     generation: str = ""
     """Changes whenever the slot is created. A position in an earlier slot is worthless."""
+    blocking_xids: list[int] = []
+    """The transactions that outlasted the last attempt to create the slot."""
 
     def path(self, project: ProjectConfig) -> StoragePath:
         return project.lake / SLOTS_FOLDER / self.file_name

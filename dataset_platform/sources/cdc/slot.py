@@ -154,7 +154,7 @@ class ReplicationSlot:
         missing = self.missing_requirements()
         if not self._try_statements(self._publishing_statements([table]), commit=not missing):
             statements = " ".join(self._publishing_statements([*all_tables(), table]))
-            missing = {"a publication with its tables, which its user may not set up": statements} | missing
+            missing = {"a publication of its tables": statements} | missing
         if missing:
             raise self.setup_error(missing)
         oids = {relation.oid for relation in table.to_publish}
@@ -281,9 +281,12 @@ class ReplicationSlot:
             xids = self.still_open(xids)
         return xids
 
+    def open_transactions(self) -> set[int]:
+        """Those that have written, and that other sessions may not see yet. Each frees the lock on its id only then."""
+        return {xid for (xid,) in self.engine.query(_OPEN_TRANSACTIONS_QUERY)}
+
     def still_open(self, xids: Collection[int]) -> list[int]:
-        """Those that other sessions may not see yet. A transaction frees the lock on its id only after they do."""
-        return sorted({xid for (xid,) in self.engine.query(_OPEN_TRANSACTIONS_QUERY)}.intersection(xids))
+        return sorted(self.open_transactions().intersection(xids))
 
 
 def slot_states(engine: Engine) -> dict[str, SlotState]:

@@ -192,6 +192,15 @@ def test_a_renamed_label_of_an_enum_reaches_the_table(project, db):
     synced(project, db)
 
 
+def test_a_changed_policy_of_row_security_reaches_the_table(project, db):
+    db.run("alter table t enable row level security; create policy seen on t using (id < 10)")
+    as_reader(project, db)
+    run_advice(db, project.refresh_fails())
+    synced(project, db, "select * from t where id < 10")
+    db.run("alter policy seen on t using (id > 5)")
+    synced(project, db, "select * from t where id > 5")
+
+
 def test_partitions_are_followed_as_they_come_and_go(project, db):
     db.run("create table p (id int primary key, v text) partition by range (id)")
     db.run("create table p1 partition of p for values from (0) to (15)")
@@ -317,11 +326,14 @@ def test_a_transaction_from_before_the_table_was_published_is_not_missed(project
     by_log(project, db)
 
 
-def test_an_open_transaction_delays_the_slot_but_not_the_rows(project, db):
+def test_an_open_transaction_delays_the_slot_but_not_the_rows(project, db, monkeypatch):
     project.connect(type="sql", url=db.url, timeout_seconds=1)
     with closing(db.connect()) as long:
         long.cursor().execute("update t set v = 'long' where id = 1")
         assert "long transactions" in synced(project, db)
+        with monkeypatch.context() as patch:
+            patch.delattr(slot_module.ReplicationSlot, "create")  # no other dataset waits for the same transaction
+            assert "long transactions" in synced(project.other("e"), db, "table u")
         long.commit()
     synced(project, db)
     by_log(project, db)
