@@ -163,6 +163,8 @@ def diff_lines(diff: TableDiff, quote: Callable[[str], str] = str) -> list[str]:
         else:
             lines.append(f"Column changed: {quote(column.name)} ({quote(column.before)} -> {quote(column.after)})")
     lines.append(f"{'Current rows' if diff.closed_versions else 'Rows'}: {diff.rows}")
+    if diff.rows.unchanged and any(None in (column.before, column.after) for column in diff.columns):
+        lines[-1] += ", in the columns that both have"
     if diff.changed_by_column:
         counts = (f"{quote(name)} {count:,}" for name, count in diff.changed_by_column.items())
         lines.append(f"Changed by column: {', '.join(counts)} (matched by {', '.join(map(quote, diff.key))})")

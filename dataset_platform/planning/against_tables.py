@@ -79,6 +79,8 @@ class _TablePlanner:
         self._impact = ColumnImpact()
         self._stored_contents: dict[str, tuple[str, int]] = {}
         """The id of each dataset's stored table, and of the last commit that changed its rows."""
+        self._only_downstream: set[str] = set()
+        """The unchanged datasets that a change upstream reaches."""
         self._unknown: set[str] = set()
         """The datasets whose rows may change in a way that a plan cannot compute."""
         self._redacted: set[str] = set()
@@ -143,7 +145,9 @@ class _TablePlanner:
                 dataset.project.planned_tables[dataset.id] = trial.migrate_types(self._copy(dataset, snapshot)).folder
             changes.effects += trial.effects
 
-        if table_exists:
+        if table_exists and dataset.id in self._only_downstream:
+            changes.status = "unchanged"
+        elif table_exists:
             has_pending_effect = any(effect.kind not in _PERSISTENT_KINDS for effect in changes.effects)
             changes.status = "changed" if changes.settings or changes.is_blocked or has_pending_effect else "unchanged"
 
@@ -162,6 +166,7 @@ class _TablePlanner:
         if reason is None and not _is_blocked(trial):
             after = trial.run_derived(self._copy(dataset, snapshot))
         if not is_changed:
+            self._only_downstream.add(dataset.id)
             _name_cause(trial.effects, changed_inputs)
         if after is None:
             changes.not_counted = reason or "Its next run would fail."

@@ -62,6 +62,7 @@ def test_the_counts_are_what_the_runs_then_do_all_the_way_downstream(chain, monk
         assert changes_of(planned, name).diff.model_dump().items() <= actual.items()
     assert "After the change of keyed: log is stale" in messages(planned, "log")
     assert changes_of(planned, "log").not_counted == "Its next run would fail."
+    assert (changes_of(planned, "log").status, planned.status) == ("unchanged", "failure")
     assert not chain.other("log").refresh().ok
 
 
