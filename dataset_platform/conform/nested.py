@@ -116,7 +116,7 @@ def _reshape_struct(values: pl.Series, old: ColumnType, new: ColumnType, reshape
     old_types = old.fields
     fields = {}
     for name, new_type in new.fields.items():
-        field_values = old_values[name] if name in old_types else values  # for a new field, only the length counts
+        field_values = old_values[name] if name in old_types else pl.Series(dtype=dtype_of(UNKNOWN)).clear(len(values))
         fields[name] = reshape(field_values, old_types.get(name, UNKNOWN), new_type)
     return build_structs(fields, values.is_not_null())
 
