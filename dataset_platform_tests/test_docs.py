@@ -149,7 +149,8 @@ def test_the_docs_list_every_key_in_one_index():
 
 
 def test_the_yaml_in_the_docs_is_valid(project):
-    pages = [page for page in PAGES if page.name != "tutorial.md"]  # a project of its own, in test_tutorial.py
+    with_own_project = ("tutorial.md", "environments.md")  # test_tutorial.py and api/test_environments.py run them
+    pages = [page for page in PAGES if page.name not in with_own_project]
     examples = [text for page in pages for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
     for text in [text for text in examples if text.startswith("# grants.yaml")]:
         GrantsConfig.model_validate(yaml.load(text, yaml.BaseLoader))
