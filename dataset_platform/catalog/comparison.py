@@ -4,6 +4,7 @@ Each value is reduced to a hash. Equal rows cancel out first, copy by copy. Of t
 side is a changed row, and all others are added or removed. Both steps work on one partition at a time.
 """
 
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,7 @@ from dataset_platform.schema.columns import BATCH, VALID_FROM, VALID_TO, Columns
 from dataset_platform.schema.value_text import as_text
 from dataset_platform.store.delta.data_files import DataFile
 from dataset_platform.store.snapshot import Snapshot, scan_files
-from dataset_platform.text import counted, did_you_mean
+from dataset_platform.text import counted, did_you_mean, shortened
 
 PARTITION_HASHES = 3_000_000
 """How many hashes and counts are in memory at a time."""
@@ -79,6 +80,16 @@ class RowExample(BaseModel):
     before: dict[str, str | None] | None
     after: dict[str, str | None] | None
 
+    def __str__(self) -> str:
+        """Such as `id: "7", price: "2.5" -> null`."""
+        sides = [side for side in (self.before, self.after) if side]
+        parts = []
+        for name in sides[0] if sides else ():
+            values = dict.fromkeys(side[name] for side in sides)
+            texts = ("null" if value is None else json.dumps(shortened(value), ensure_ascii=False) for value in values)
+            parts.append(f"{name}: {' -> '.join(texts)}")
+        return ", ".join(parts)
+
 
 class TableDiff(BaseModel):
     """How two versions of a table differ. Rows are compared in the columns that both have."""
@@ -99,6 +110,33 @@ class TableDiff(BaseModel):
     @property
     def differs(self) -> bool:
         return bool(self.columns) or self.rows.differs or bool(self.closed_versions and self.closed_versions.differs)
+
+    def lines(self, quote: Callable[[str], str] = str) -> list[str]:
+        """The counts in words, without any value. `quote` is applied to the names of columns and types."""
+        lines = []
+        for column in self.columns:
+            if column.before is None or column.after is None:
+                verb = "added" if column.after else "removed"
+                lines.append(f"Column {verb}: {quote(column.name)} ({quote(column.after or column.before or '')})")
+            else:
+                lines.append(f"Column changed: {quote(column.name)} ({quote(column.before)} -> {quote(column.after)})")
+        lines.append(f"{'Current rows' if self.closed_versions else 'Rows'}: {self.rows}")
+        if self.rows.unchanged and any(None in (column.before, column.after) for column in self.columns):
+            lines[-1] += ", in the columns that both have"
+        if self.changed_by_column:
+            counts = (f"{quote(name)} {count:,}" for name, count in self.changed_by_column.items())
+            lines.append(f"Changed by column: {', '.join(counts)} (matched by {', '.join(map(quote, self.key))})")
+        if self.closed_versions:
+            lines.append(f"Closed versions: {self.closed_versions}")
+        if not self.key and self.rows.added and self.rows.removed:
+            lines.append("Without a key, a changed row counts as removed and added.")
+        if self.ambiguous_keys:
+            lines.append(
+                f"Several rows differ for {counted(self.ambiguous_keys, 'key')}. They count as removed and added."
+            )
+        if self.ignored_columns:
+            lines.append(f"Not compared: {', '.join(map(quote, self.ignored_columns))}")
+        return lines
 
 
 def compare_tables(
@@ -151,32 +189,6 @@ def compare_tables(
     if is_history:
         diff.closed_versions = compare([], ~IS_CURRENT).run(scratch, 0)
     return diff
-
-
-def diff_lines(diff: TableDiff, quote: Callable[[str], str] = str) -> list[str]:
-    """The counts in words, without any value. `quote` is applied to the names of columns and types."""
-    lines = []
-    for column in diff.columns:
-        if column.before is None or column.after is None:
-            verb = "added" if column.after else "removed"
-            lines.append(f"Column {verb}: {quote(column.name)} ({quote(column.after or column.before or '')})")
-        else:
-            lines.append(f"Column changed: {quote(column.name)} ({quote(column.before)} -> {quote(column.after)})")
-    lines.append(f"{'Current rows' if diff.closed_versions else 'Rows'}: {diff.rows}")
-    if diff.rows.unchanged and any(None in (column.before, column.after) for column in diff.columns):
-        lines[-1] += ", in the columns that both have"
-    if diff.changed_by_column:
-        counts = (f"{quote(name)} {count:,}" for name, count in diff.changed_by_column.items())
-        lines.append(f"Changed by column: {', '.join(counts)} (matched by {', '.join(map(quote, diff.key))})")
-    if diff.closed_versions:
-        lines.append(f"Closed versions: {diff.closed_versions}")
-    if not diff.key and diff.rows.added and diff.rows.removed:
-        lines.append("Without a key, a changed row counts as removed and added.")
-    if diff.ambiguous_keys:
-        lines.append(f"Several rows differ for {counted(diff.ambiguous_keys, 'key')}. They count as removed and added.")
-    if diff.ignored_columns:
-        lines.append(f"Not compared: {', '.join(map(quote, diff.ignored_columns))}")
-    return lines
 
 
 def _column_changes(before: Columns, after: Columns) -> list[ColumnChange]:

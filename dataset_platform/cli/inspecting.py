@@ -41,7 +41,6 @@ from dataset_platform.text import counted, shortened
 if TYPE_CHECKING:
     import polars as pl
 
-    from dataset_platform.catalog.comparison import RowExample
     from dataset_platform.catalog.status.problem import Problem
     from dataset_platform.config.project import DatasetSpec
     from dataset_platform.store.reports.report import Report
@@ -205,8 +204,6 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Compare a table with another environment, a backup or an earlier batch."""
-    from dataset_platform.catalog.comparison import diff_lines
-
     dataset = dataset_of(context, dataset_id)
     with terminal_user() as caller:
         result = api.reading.diff(
@@ -216,24 +213,13 @@ def diff(
         print_json(result.model_dump())
         return
     echo(f"{dataset.id}, compared with {result.compared_with}:")
-    for line in [*diff_lines(result), *result.notes]:
+    for line in [*result.lines(), *result.notes]:
         echo(f"  {line}")
     if result.examples:
         echo()
-        print_table(["row", "values"], ([example.change, _example_text(example)] for example in result.examples))
+        print_table(["row", "values"], ([example.change, str(example)] for example in result.examples))
     if result.hidden_columns:
         echo(f"Personal columns are not shown: {', '.join(result.hidden_columns)}.")
-
-
-def _example_text(example: RowExample) -> str:
-    """Such as `id: "7", price: "2.5" -> null`."""
-    sides = [side for side in (example.before, example.after) if side]
-    parts = []
-    for name in sides[0] if sides else ():
-        values = dict.fromkeys(side[name] for side in sides)
-        texts = ("null" if value is None else json.dumps(shortened(value), ensure_ascii=False) for value in values)
-        parts.append(f"{name}: {' -> '.join(texts)}")
-    return ", ".join(parts)
 
 
 def _as_text(frame: pl.LazyFrame) -> list[dict[str, str | None]]:

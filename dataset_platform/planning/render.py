@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from dataset_platform.catalog.comparison import diff_lines
 from dataset_platform.config.loader.documents import ConfigMistake
 from dataset_platform.planning.plan import Changes, DatasetChanges, Plan, SettingChange
 from dataset_platform.text import counted
@@ -43,7 +42,7 @@ def _status(dataset: DatasetChanges) -> str:
 def _row_lines(dataset: DatasetChanges, quote: Callable[[str], str]) -> list[str]:
     if dataset.not_counted:
         return [f"Rows not counted: {quote(dataset.not_counted)}"]
-    lines = diff_lines(dataset.diff, quote) if dataset.diff else []
+    lines = dataset.diff.lines(quote) if dataset.diff else []
     if dataset.unprocessed_inputs:
         inputs = ", ".join(map(quote, dataset.unprocessed_inputs))
         lines.append(f"The counts include earlier changes of {inputs}, which it has yet to process.")

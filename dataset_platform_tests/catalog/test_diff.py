@@ -113,6 +113,8 @@ def test_a_backup_is_compared_in_shared_columns_without_load_times(project, dsp)
         "before": {"id": "2", "price": "3", "later": None},
         "after": {"id": "2", "price": "3.5", "later": "y"},
     }
+    text = project.dsp("diff", "d", "--backup", "old", "--rows", "1")
+    assert "Rows: 3 -> 4 (1 added, 0 removed, 1 changed)" in text and 'price: "3" -> "3.5", later: null -> "y"' in text
     assert project.dataset.diff(backup="old", ignore=["price", "later"]).rows.changed == 0
 
 
