@@ -89,7 +89,8 @@ def final_report(loader: FileLoader, expired: int, backup: Step | None = None) -
     report.table_rows = pending.row_count
 
     has_closed_keys = context.mode.keeps_history and pending.changes_rows
-    skipped_every_row = rows.skipped > 0 and rows.skipped == rows.read and not has_closed_keys
+    has_removed_keys = context.mode.updates_rows and rows.deleted > expired
+    skipped_every_row = rows.skipped > 0 and rows.skipped == rows.read and not (has_closed_keys or has_removed_keys)
     report.status = _status(report, skipped_every_row=skipped_every_row)
     if skipped_every_row and context.mode.inserts_rows:
         report.notes.append(Message.plain("The table already has every row, or a newer version of it."))

@@ -1,4 +1,4 @@
-"""Refuses a load after a change of `prepare` that would make equal keys look different.
+"""Refuses a load after a change of `load.key` or `prepare` that would make equal keys look different.
 
 Stored rows were prepared by the steps of their own load. If today's steps write a key differently, an incoming row
 would not match its stored row.
@@ -15,8 +15,9 @@ from dataset_platform.config.models.preparation import EmailStep, PhoneStep, Pre
 from dataset_platform.conform.prepare.steps import apply_steps
 from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.errors import Advice, PlatformError
-from dataset_platform.schema.columns import BATCH
-from dataset_platform.store.ledger.ledger import Ledger
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.schema.columns import BATCH, VALID_TO
+from dataset_platform.store.ledger.ledger import IS_PULL, Ledger
 from dataset_platform.store.ledger.state import LedgerState
 from dataset_platform.store.pending_commit import PendingCommit
 
@@ -34,6 +35,29 @@ def check_prepared_keys(pending: PendingCommit, config: DatasetConfig) -> None:
                     "stand in the table twice. Put the steps back, or load everything in replace mode.",
                     advice=[Advice("reload", "To rebuild the table instead")],
                 )
+
+
+def check_key_is_stored(context: LoadContext) -> None:
+    """Raise PlatformError if pulled rows lack a value of `load.key`, as when that has become a new column."""
+    pending = context.pending
+    if not context.mode.needs_key or not pending.row_count:
+        return
+    pulls = pending.base.ledger.live_entries().filter(IS_PULL)
+    if pulls.is_empty() or pulls["config"][-1] == context.fingerprint:  # the latest pull had this key
+        return
+    rows = pending.scan(*pending.parts()).filter(pl.col(BATCH).is_in(pulls["batch"].implode()))
+    if context.mode.keeps_history and VALID_TO in pending.columns:
+        rows = rows.filter(pl.col(VALID_TO).is_null())
+    for name in context.config.key:
+        lacking = (
+            rows.filter(pl.col(name).is_null()) if name in pending.columns and pending.columns[name].type else rows
+        )
+        if lacking.select(BATCH).head(1).collect(engine="streaming").height:
+            raise PlatformError(
+                f"load.key has {name}, and stored rows have no value in it, so they would be in the table twice. "
+                "If the source renamed the key, keep the old load.key, and list both names in that column's `from`.",
+                advice=[Advice("full", "To start over")],
+            )
 
 
 def compared_columns(config: DatasetConfig) -> list[str]:
@@ -63,6 +87,12 @@ def preparation_steps_in(reading_settings: str) -> dict[str, PrepareSteps]:
     columns = json.loads(reading_settings).get("columns", {})
     steps = {name: column["prepare"] for name, column in columns.items() if "prepare" in column}
     return TypeAdapter(dict[str, PrepareSteps]).validate_python(steps) if steps else {}
+
+
+def steps_added_since(reading_settings: str, name: str, steps: PrepareSteps) -> PrepareSteps:
+    """The steps to apply to a value that was stored under these settings. A step that ran twice might change it."""
+    earlier = preparation_steps_in(reading_settings).get(name, ())
+    return tuple(step for step in steps if step not in earlier)
 
 
 def only_adds_steps(earlier: PrepareSteps, steps: PrepareSteps) -> bool:

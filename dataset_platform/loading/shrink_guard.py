@@ -95,7 +95,11 @@ class ShrinkGuard:
         request = self._context.request
         dataset_id = self._context.dataset.id
         reason = f"would {loss}"
-        if len(items) > 1:
+        fix = _ALLOW_ALWAYS
+        if items[0].is_tombstones:
+            if self._context.mode.updates_rows:
+                fix = f"To keep rows that the source no longer gives, set source.deletes: keep. {fix}"
+        elif len(items) > 1:
             reason = f"with the {len(items) - 1:,} other files of its delivery, {reason}"
         if request.full:
             command = f"run dsp refresh {dataset_id} --full --force"
@@ -109,7 +113,7 @@ class ShrinkGuard:
             else:
                 steps = f"move it back from the dropzone's rejected/ folder and run dsp refresh {dataset_id} --force"
             return Finding(reason, fix=f"{_ALLOW_ONCE}, {steps}. {_ALLOW_ALWAYS}", kind="shrink")
-        return Finding(reason, fix=_ALLOW_ALWAYS, kind="shrink", advice=[Advice("force", _ALLOW_ONCE, command)])
+        return Finding(reason, fix=fix, kind="shrink", advice=[Advice("force", _ALLOW_ONCE, command)])
 
 
 def _count_current_rows(rows: pl.LazyFrame) -> int:

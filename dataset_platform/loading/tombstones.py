@@ -15,7 +15,7 @@ from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.conform.widening import cast_keys
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
-from dataset_platform.loading.prepared_keys import preparation_steps_in
+from dataset_platform.loading.prepared_keys import steps_added_since
 from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, PullMetadata
 from dataset_platform.readers.parsed_file import ParsedFile
 from dataset_platform.schema.columns import Columns
@@ -43,11 +43,10 @@ def read_tombstones(context: LoadContext, item: LoadItem, parsed: ParsedFile) ->
 
 
 def _prepared_as_today(context: LoadContext, item: LoadItem, keys: pl.DataFrame) -> Iterator[pl.Series]:
-    """A reload applies only the steps that are new. A step that ran twice might turn one key into another."""
+    """A reload applies only the steps that are new."""
     if item.replayed_entry is None:
         return
-    earlier = preparation_steps_in(item.replayed_entry.settings)
     for values in keys:
         steps = context.config.preparation.get(values.name, ())
-        if new_steps := tuple(step for step in steps if step not in earlier.get(values.name, ())):
+        if new_steps := steps_added_since(item.replayed_entry.settings, values.name, steps):
             yield apply_steps(values_as_text(values), new_steps).values.alias(values.name)

@@ -6,6 +6,7 @@ not commit.
 
 import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import polars as pl
 
@@ -98,8 +99,9 @@ def _write_rows(loader: FileLoader, delivery: Delivery) -> int:
         check_prepared_keys(pending, context.config)
     batch = delivery.replayed_batch or pending.ledger_state.next_batch
     pending.add_batch(batch)
-    _load_into_batch(loader, items[:1], batch)  # alone, since the fast path needs a schema that is up to date
-    _load_into_batch(loader, items[1:], batch)
+    with pending.deferring_removals() if items[0].is_tombstones else nullcontext():
+        _load_into_batch(loader, items[:1], batch)  # alone, since the fast path needs a schema that is up to date
+        _load_into_batch(loader, items[1:], batch)
 
     with reporting_failure(items[-1]):
         deleted = 0

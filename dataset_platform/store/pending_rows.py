@@ -1,7 +1,8 @@
 """The row changes of a pending commit: which data files it adds and removes. Rows are changed by copy-on-write."""
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -30,9 +31,14 @@ class RowChanges:
     buffer: list[pl.DataFrame] = field(default_factory=list)
     buffer_bytes: float = 0
     quarantine_files: tuple[str, ...] = ()
+    hidden: dict[str, pl.Series] | None = None
+    """Within `deferring_removals`: by data file, the positions of the rows that are removed but still in it."""
 
     def copy(self) -> "RowChanges":
-        return replace(self, added=dict(self.added), removed=dict(self.removed), buffer=list(self.buffer))
+        hidden = None if self.hidden is None else dict(self.hidden)
+        return replace(
+            self, added=dict(self.added), removed=dict(self.removed), buffer=list(self.buffer), hidden=hidden
+        )
 
 
 class PendingRows:
@@ -55,13 +61,14 @@ class PendingRows:
 
     @property
     def changes_rows(self) -> bool:
-        return bool(self._changes.added or self._changes.removed or self._changes.buffer)
+        return bool(self._changes.added or self._changes.removed or self._changes.buffer or self._changes.hidden)
 
     @property
     def row_count(self) -> int:
         added = sum(file.rows for file in self._changes.added.values())
         buffered = sum(frame.height for frame in self._changes.buffer)
         removed = sum(file.rows for file in self._changes.removed.values())
+        removed += sum(map(len, (self._changes.hidden or {}).values()))
         return self.base.row_count + added + buffered - removed
 
     def parts(self, ranges: ValueRanges | None = None) -> list[TablePart]:
@@ -75,8 +82,14 @@ class PendingRows:
         return [None, *files] if self._changes.buffer else [*files]
 
     def scan(self, *parts: TablePart, columns: Columns | None = None) -> pl.LazyFrame:
-        paths = [self._path(part) for part in parts if part is not None]
-        written = scan_files(paths, columns or self.columns)
+        columns = columns or self.columns
+        hidden = self._changes.hidden or {}
+        files = [part for part in parts if part is not None]
+        written = scan_files([self._path(file) for file in files if file.name not in hidden], columns)
+        for file in files:
+            if file.name in hidden:
+                is_kept = ~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(hidden[file.name].implode())
+                written = pl.concat([written, scan_files([self._path(file)], columns).filter(is_kept)])
         if None not in parts:
             return written
         buffered = pl.concat(self._changes.buffer, how="diagonal")
@@ -110,6 +123,8 @@ class PendingRows:
         self._changes.quarantine_files += (name,)
 
     def remove_part(self, part: TablePart) -> None:
+        if part and self._changes.hidden:
+            self._changes.hidden.pop(part.name, None)
         if part is None:
             self._changes.buffer = []
             self._changes.buffer_bytes = 0
@@ -137,12 +152,32 @@ class PendingRows:
                 matches = inputs.select(condition.fill_null(False)).to_series()
             else:
                 matches = condition(inputs)
-            if matches.any():
-                remaining = rows.collect().filter(~matches)
-                self.remove_part(part)
-                self.add_rows([remaining])
-                count += int(matches.sum())
+            if not matches.any():
+                continue
+            count += int(matches.sum())
+            hidden = self._changes.hidden
+            if part and hidden is not None and part.name not in hidden:
+                hidden[part.name] = matches.arg_true()
+            else:
+                self._replace_part(part, rows.collect().filter(~matches))
         return count
+
+    @contextmanager
+    def deferring_removals(self) -> Iterator[None]:
+        """Within the block, `remove_rows` only hides rows. So a file that is also updated is rewritten only once.
+
+        If the block raises, a savepoint around it must roll it back.
+        """
+        self._changes.hidden = {}
+        yield
+        for part in self.parts():
+            if part and part.name in self._changes.hidden:
+                self._replace_part(part, self.scan(part).collect())
+        self._changes.hidden = None
+
+    def _replace_part(self, part: TablePart, rows: pl.DataFrame) -> None:
+        self.remove_part(part)
+        self.add_rows([rows])
 
     def clear_column(self, name: str) -> None:
         """Drop an untyped column from the data files before it gets its first type.

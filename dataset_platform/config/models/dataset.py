@@ -155,11 +155,11 @@ class DatasetConfig(Section):
     @property
     def removes_deleted_rows(self) -> bool:
         """Whether a pull removes the rows that have gone from the source, or in mode history closes their keys."""
-        if not isinstance(self.source, PulledSource):
+        if not isinstance(self.source, PulledSource) or self.load_mode.only_inserts:
             return False
         if self.source.deletes is None and self.load.close_missing is False:
             return False
-        return self.is_full_extract or self.source.removes_deleted_rows
+        return not self.load_mode.overwrites_rows if self.is_full_extract else self.source.removes_deleted_rows
 
     @property
     def files_source(self) -> FilesSource:

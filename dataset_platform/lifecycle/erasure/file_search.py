@@ -21,6 +21,7 @@ from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import Loadable
 from dataset_platform.loading.file_loader import added_column_values
+from dataset_platform.loading.prepared_keys import steps_added_since
 from dataset_platform.loading.schema_evolution import evolved_columns
 from dataset_platform.readers import formats
 from dataset_platform.readers.cells import null_unless
@@ -126,7 +127,18 @@ def _candidate_configs(context: LoadContext, entries: list[LedgerEntry]) -> list
     settings.append(context.config.read_settings_json)
     pgp = context.config.source.format.without_signature_check().pgp
     configs = [DatasetConfig.model_validate_json(text).with_pgp(pgp) for text in dict.fromkeys(settings)]
+    if tombstones := [entry for entry in entries if entry.is_tombstones]:
+        configs = [_for_stored_keys(config, entry) for config in configs for entry in tombstones]
     return [_lenient(config, holds_history=state.history_at is not None) for config in configs]
+
+
+def _for_stored_keys(config: DatasetConfig, tombstones: LedgerEntry) -> DatasetConfig:
+    """Tombstones hold keys that are prepared already."""
+    columns = {
+        name: column.model_copy(update={"prepare": steps_added_since(tombstones.settings, name, column.prepare)})
+        for name, column in config.columns.items()
+    }
+    return config.model_copy(update={"columns": columns})
 
 
 def _lenient(config: DatasetConfig, *, holds_history: bool) -> DatasetConfig:

@@ -9,7 +9,7 @@ import polars as pl
 
 from dataset_platform import log
 from dataset_platform.config.models.modes import LOAD_MODES
-from dataset_platform.errors import Advice, PlatformError
+from dataset_platform.errors import Advice, Finding, PlatformError
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.distinct_keys import has_distinct_keys
 from dataset_platform.loading.deliveries.fetching import (
@@ -22,6 +22,7 @@ from dataset_platform.loading.deliveries.fetching import (
     tombstone_items,
 )
 from dataset_platform.loading.delivery import NO_ROWS, CursorUpdate, Delivery, LoadItem
+from dataset_platform.loading.prepared_keys import check_key_is_stored
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.fingerprints import fingerprints_differ, origin_fingerprint, request_fingerprint
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
@@ -38,6 +39,12 @@ if TYPE_CHECKING:
 
 MAX_SCHEMA_SYNCS = 5
 _START_OVER = Advice("full", "To start over")
+_EMPTY_SOURCE = Finding(
+    "would remove every pulled row, since the source gives none",
+    fix="To allow it always, set load.allow_empty: true.",
+    kind="shrink",
+    advice=[Advice("force", "To allow it once")],
+)
 
 
 class _SchemaSyncNeeded(Exception):
@@ -101,6 +108,8 @@ class PullDeliveries:
         started_at = datetime.now(UTC)
         previous = None if self._sample_rows else self._with_current_look_back(self._cursor_to_resume())
         reads_log = context.config.follows_change_log and not self._sample_rows
+        if not context.request.full:
+            check_key_is_stored(context)
         changes = read_change_log(context, previous) if reads_log else None
         pull = self._pull(previous, changes.keys if changes else None)
         verifier = self._verifier
@@ -150,6 +159,17 @@ class PullDeliveries:
         if empties_table and not context.config.load.allow_empty:
             items[-1].reject([NO_ROWS])
             return
+        # A change log proves that rows were deleted. An empty result may also come from a lost permission.
+        is_empty = bool(self._verifier and self._verifier.is_source_empty) and not context.config.follows_change_log
+        if (
+            is_empty
+            and items[0].is_tombstones
+            and not (context.config.load.allow_empty or context.request.allow_shrink)
+        ):
+            self.items = items[:1]
+            context.report.files = [items[0].report]
+            items[0].reject([_EMPTY_SOURCE])
+            return
         brings_columns = pull.count > 0 or not pull.metadata.are_records
         delivery = Delivery(
             items,
@@ -157,7 +177,7 @@ class PullDeliveries:
             resets_schema=self._clears_table and context.request.full and brings_columns,
             cursor=cursor,
             guards_shrinking=True,
-            is_increment=not (self._clears_table or items[-1].is_snapshot),
+            is_increment=not (self._clears_table or items[-1].is_snapshot or is_empty),
         )
         yield delivery
         if not delivery.was_applied:  # all items were rolled back, and one says why
@@ -221,8 +241,11 @@ class PullDeliveries:
         else:
             change = "The source's settings have changed"
         if context.mode.needs_key:
-            removes_rows = context.mode.updates_rows and context.config.removes_deleted_rows
-            advice = [] if removes_rows else [Advice("full", "To remove rows that it no longer gives")]
+            advice = (
+                []
+                if context.config.removes_deleted_rows
+                else [Advice("full", "To remove rows that it no longer gives")]
+            )
             context.report.notes.append(Message.plain(f"{change}, so all of its rows were pulled.", advice=advice))
             return None
         advice = [_START_OVER]

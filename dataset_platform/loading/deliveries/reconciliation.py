@@ -149,6 +149,7 @@ class _Comparison:
         pulled = hash_partitions(self._pulled_rows(), self._key, count, scratch)
         stored = hash_partitions(self._stored_rows(bounds), self._key, count, scratch)
         pulled_batches = pending.base.ledger.entries().filter(IS_PULL).select("batch").collect().to_series()
+        pulled_batches.append(pl.Series([entry.batch for entry in pending.entries], dtype=pl.Int64))  # a schema sync
         quarantined = keys_ever_quarantined(self._context.config, pending.base, _QUARANTINED_IN)
 
         def summarized(found: pl.DataFrame) -> pl.DataFrame:

@@ -90,6 +90,8 @@ class Verifier:
         """Of the rows that the table lacks or has with other values, in the pull's file."""
         self.gone = pl.DataFrame()
         """The stored keys to remove before the pull's rows are loaded."""
+        self.is_source_empty = False
+        """Whether a read of the whole source gave no row."""
         self.parent_hashes: pl.DataFrame | None = None
         """With `source.parent.rows: new`, the parents whose children the table will have, as overlap rows."""
 
@@ -238,6 +240,7 @@ class Verifier:
         is_listing = options.columns is not None
         with log.step("compare", rows=pull.count, keys_only=is_listing):
             differences = compare(self._context, pull, within, bounds, is_listing=is_listing)
+        self.is_source_empty = within is None and not pull.count
         gone = differences.gone
         if gone.height and not self._has_snapshot:  # a read can skip rows while others are deleted or moved
             again = self._fetch(replace(options, columns=self._listed_headers(pull)))
@@ -359,7 +362,7 @@ class Verifier:
 
     def _moved_ranges(self, earlier: Checksums | None, now: Checksums | None) -> KeyRanges | None:
         """The ranges in which the table may differ from the source. None stands for all."""
-        if earlier is None or now is None:
+        if earlier is None or now is None or not now.digests:
             return None
         if (earlier.basis, earlier.columns, earlier.width) != (now.basis, now.columns, now.width):
             return None

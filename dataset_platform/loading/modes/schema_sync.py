@@ -6,7 +6,7 @@ It adds no key. `loading/deliveries/source_schema.py` decides when there is one.
 import polars as pl
 
 from dataset_platform.conform.constraints import default_values, fill_defaults
-from dataset_platform.errors import Finding
+from dataset_platform.errors import Advice, Finding
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem, SourceSchemaChange
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
@@ -18,7 +18,7 @@ from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import parse_type
 from dataset_platform.store.reports.report import RowCounts, SchemaChange
 from dataset_platform.store.spool import Spool
-from dataset_platform.text import counted
+from dataset_platform.text import counted, short_list
 
 
 class SchemaSync(ModeStrategy):
@@ -41,6 +41,9 @@ class SchemaSync(ModeStrategy):
                 if not item.replayed_entry:
                     widened = SchemaChange(kind="widened", column=name, old_type=str(column.type), new_type=new_type)
                     item.report.schema_changes.append(widened)
+        if self._change.dropped and context.mode.only_inserts and not item.replayed_entry:
+            reason = f"no longer has {short_list(self._change.dropped)}. Stored rows keep their values, and new ones get none"
+            item.add_note(Finding(reason, advice=[Advice("full", "To start over without them")]))
 
     def apply(self, batch: IncomingBatch) -> RowCounts:
         mode = self.context.mode

@@ -11,6 +11,7 @@ from dataset_platform import ConfigError
 from dataset_platform.loading.deliveries import reconciliation, verification
 from dataset_platform.sources.pulls.key_ranges import KeyRanges
 from dataset_platform.sources.sql.connector import SqlTable
+from dataset_platform.store.pending_rows import PendingRows
 from dataset_platform.store.snapshot import Snapshot
 
 everywhere = pytest.mark.parametrize("database", ["sqlite", "postgres", "mysql"], indirect=True)
@@ -258,6 +259,7 @@ def test_the_shrink_guard_stops_a_pull_that_removes_most_rows(project, database)
     insert(database, (500, NEWEST, "new"))
     report = project.refresh()
     assert (report.status, report.rows.deleted) == ("failure", 0)
+    assert "t: would shrink the table from 200 rows to 52. To keep rows" in report.all_errors()[0].message
     assert project.refreshes(force=True).table_rows == 52
 
 
@@ -314,9 +316,10 @@ def test_rows_that_are_left_out_on_purpose_are_no_difference(project, database, 
     assert (ids(project), project.holders_of("erased-person")) == ([3, 4, 6], ["erp.db"] * hasattr(database, "path"))
 
 
-def test_an_erasure_reaches_the_key_of_a_deleted_row(project, database):
-    replica(project, database, dataset={"load": {"key": "v"}})
-    insert(database, (4, 4, "jo@example.com"))
+@pytest.mark.parametrize("steps", [[], [{"regex": "^x", "with": ""}]])
+def test_an_erasure_reaches_the_key_of_a_deleted_row(project, database, steps):
+    replica(project, database, dataset={"load": {"key": "v"}, "columns": {"v": {"prepare": steps}}})
+    insert(database, (4, 4, "xxjo@example.com"))
     project.refreshes()
     database.run("delete from t where id in (1, 4)")
     project.refreshes()
@@ -449,3 +452,52 @@ def test_mysql_has_checksums_for_values_of_any_type(project, database):
     assert Snapshot(project.table_folder).ledger.state.cursor.value_checksums
     database.run("update t set b = x'fe'")
     assert project.refreshes().rows.updated == 1
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
+def test_a_source_without_any_row_empties_no_table_unless_allowed(project, database):
+    replica(project, database)
+    project.loads("id,rev,v\n9,1,file\n")
+    project.refreshes()
+    database.run("delete from t")
+    assert "load.allow_empty" in project.refresh_fails()
+    assert project.refreshes(force=True).table_rows == 1
+    insert(database, *((n, n, "") for n in range(10, 210)))
+    declare(project, {"load": {"allow_empty": True}})
+    project.refreshes()
+    database.run("delete from t")
+    assert project.refreshes().table_rows == 1
+
+
+def test_a_key_that_the_stored_rows_lack_is_refused_and_both_fixes_work(project, database):
+    replica(project, database)
+    database.run("alter table t rename id to number; delete from t where number = 1")
+    declare(project, {"load": {"key": "number"}})
+    assert "load.key has number, and stored rows have no value in it" in project.refresh_fails()
+    declare(project, {"columns": {"id": {"from": ["id", "number"]}}})
+    assert (project.refreshes().status, ids(project)) == ("success", [2, 3])
+    declare(project, {"load": {"key": "number"}})
+    project.refreshes(full=True)
+    assert project.rows("number") == [(2,), (3,)]
+
+
+def test_an_upsert_without_a_cursor_keeps_deleted_rows_which_are_no_difference(project, database):
+    replica(project, database, dataset={"load": {"mode": "upsert"}}, cursor=None)
+    database.run("delete from t where id = 1")
+    project.refreshes()
+    assert (ids(project), project.dataset.verify().ok) == ([1, 2, 3], True)
+
+
+def test_a_data_file_with_deletes_and_updates_is_written_once(project, database, monkeypatch):
+    monkeypatch.setattr("dataset_platform.store.pending_commit.TARGET_FILE_BYTES", 1)
+    replica(project, database, 5)
+    for first in (10, 20):
+        insert(database, (first, first, "a"), (first + 1, first, "b"))
+        project.refreshes()
+    written = []
+    write_file = PendingRows.write_file
+    monkeypatch.setattr(PendingRows, "write_file", lambda self, rows: written.append(rows) or write_file(self, rows))
+    database.run("delete from t where id in (1, 10, 20); update t set rev = 99, v = 'new' where id in (2, 11)")
+    project.refreshes()
+    assert sorted(pl.concat(written)["id"]) == ids(project) == [2, 3, 4, 5, 11, 21]
+    assert project.dataset.verify().ok
