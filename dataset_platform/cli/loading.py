@@ -228,8 +228,14 @@ def verify(context: typer.Context, dataset_id: Id, as_json: AsJson = False) -> N
             for kind, rows in kinds.items()
             if rows.count
         ]
-        print_table(["difference", "rows", f"first keys ({'/'.join(dataset.config.key)})"], lines)
-        echo(f"{dataset.id} differs from its source. To repair it: dsp refresh {dataset.id} --force")
+        if any(keys for _, _, keys in lines):
+            print_table(["difference", "rows", f"first keys ({'/'.join(dataset.config.key)})"], lines)
+        else:
+            print_table(["difference", "rows"], [line[:2] for line in lines])
+        advice = f"To repair it: dsp refresh {dataset.id} --force"
+        if dataset.config.load_mode.only_inserts:
+            advice = f"To fetch missed rows: dsp refresh {dataset.id} --force. To start over, use --full."
+        echo(f"{dataset.id} differs from its source. {advice}")
     exit_with(ok=result.ok)
 
 

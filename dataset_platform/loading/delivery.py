@@ -76,6 +76,8 @@ class LoadItem:
     """Whether it lists the keys to remove, instead of rows to load. See `loading/tombstones.py`."""
     schema_change: SourceSchemaChange | None = None
     """Set for a schema sync, which adds no rows. See `loading/modes/schema_sync.py`."""
+    greatest_point: float | None = None
+    """Of a pull that only inserts: no cursor value so far is greater. See `loading/deliveries/cursor_floor.py`."""
     has_distinct_keys: bool = False
     """Whether it is known to fill an empty table with one row per key, so that its rows need only be appended."""
     replayed_entry: LedgerEntry | None = None

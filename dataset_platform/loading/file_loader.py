@@ -152,7 +152,7 @@ class FileLoader:
     def search_for_blocked_rows(self, file: SourceFile) -> None:
         """Set `has_blocked_rows` of a file that is not loaded."""
         context = self.context
-        config = _without_required_columns(context.config)
+        config = without_required_columns(context.config)
         target = replace(self.conform_target(), config=config)
         started_at = context.report.started_at
         added_values = added_column_values(context.dataset, file.name, started_at.date(), started_at)
@@ -429,7 +429,7 @@ def find_cursor_column(config: DatasetConfig, columns: Columns) -> str | None:
     return None
 
 
-def _without_required_columns(config: DatasetConfig) -> DatasetConfig:
+def without_required_columns(config: DatasetConfig) -> DatasetConfig:
     """A config under which a file's rows are read even if its headers would get it rejected."""
     columns = {name: column.model_copy(update={"nullable": True}) for name, column in config.columns.items()}
     load = config.load.model_copy(update={"mode": "append", "key": (), "updated_at": None, "extra_columns": "add"})

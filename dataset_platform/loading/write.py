@@ -218,6 +218,8 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
     if item.is_tombstones:
         options["tombstones"] = True
         options["removed"] = item.report.rows.deleted
+    if item.greatest_point is not None:
+        options["greatest"] = item.greatest_point
     if item.schema_change:
         options["schema_sync"] = vars(item.schema_change)
     return json.dumps(options)

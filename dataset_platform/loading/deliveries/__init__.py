@@ -4,7 +4,7 @@
   finds the new and the removed ones, and `polling` archives them after the commit.
 - `pulls`: a database or an API, with its cursor. `fetching` reads the source, and `source_schema` follows its columns.
   `verification` finds what the cursor missed, by `reconciliation` with the table; `children` does that for a child
-  endpoint, and `keyless` without a key.
+  endpoint, and `keyless` without a key. `cursor_floor` tells which rows left the table on purpose.
 - `cursor_range`: a range of such a source's cursor, pulled again.
 - `derived`: a query or code over other datasets. `delete_propagation` finds the rows that it no longer gives.
 

@@ -163,10 +163,7 @@ class RangeDeliveries(PullDeliveries):
         """A history by `load.updated_at` gets all rows, since it also places those that are older than the current."""
         context = self._context
         if has_stored_keys(context) and not (context.mode.keeps_history and context.config.load.updated_at):
-            differences = compare(context, pull, is_partial=True)
-            if not context.mode.updates_rows:
-                differences = replace(differences, changed=differences.changed.clear())
-            pull.keep_rows(differences.positions)
+            pull.keep_rows(compare(context, pull, is_partial=True).positions)
 
     def _narrow_by_values(self, pull: RowWriter, cursor: CursorState) -> tuple[list[LoadItem], CursorUpdate]:
         """Without a key, keep the rows that the table lacks. If one has changed, its cursor value's rows are replaced.
@@ -198,8 +195,7 @@ class RangeDeliveries(PullDeliveries):
             (point, count + int((behind >= float("-inf" if point is None else point)).sum()))
             for point, count in cursor.row_counts
         )
-        batch_count = None if cursor.batch_count is None else cursor.batch_count + 1
-        state = cursor.model_copy(update={"row_counts": row_counts, "batch_count": batch_count})
+        state = cursor.model_copy(update={"row_counts": row_counts})
         pull.keep_rows(positions)
         return tombstone_items(context, replaced, "replaced"), CursorUpdate(state, overlap)
 

@@ -1,14 +1,16 @@
 """Keeps an incremental pull without a key from missing a row of a database, or from loading a changed one twice.
 
-Each pull counts the source's rows behind the cursor, in a few segments of their age. If a segment has grown, its rows
-are fetched and compared with the table. Rows that were deleted meanwhile can hide that, so all are compared once a day.
+The source counts its rows behind the cursor, in a few segments of their age, and takes a checksum of their cursor
+values. If a segment has grown, its rows are fetched and compared with the table. If only its checksum is new, as when a
+deletion hides a missed row from the count, its cursor values are compared first. Once a day all rows are compared.
 """
 
-import json
+import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from itertools import pairwise
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -16,7 +18,9 @@ import polars as pl
 from dataset_platform.config.models.pulls import SqlSource
 from dataset_platform.conform.mapping import map_headers
 from dataset_platform.errors import Advice, PlatformError, Rejected
+from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.deliveries.cursor_floor import cursor_floor
 from dataset_platform.loading.deliveries.source_schema import (
     conform_leniently,
     invalid_positions,
@@ -24,8 +28,10 @@ from dataset_platform.loading.deliveries.source_schema import (
     valid_positions,
 )
 from dataset_platform.loading.deliveries.verification import is_due
+from dataset_platform.loading.file_loader import find_cursor_column
 from dataset_platform.loading.row_matching import collect, is_among, row_hash
 from dataset_platform.schema.columns import BATCH
+from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.increment import cursor_points
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
@@ -38,9 +44,8 @@ if TYPE_CHECKING:
     from dataset_platform.sources.sql.connector import SqlTable
 
 MAX_SEGMENTS = 16
-_REMOVED_ROWS = pl.col("options").str.json_path_match("$.removed").cast(pl.Int64)
-"""Of a ledger entry: the rows that a range of the cursor has replaced."""
-_IS_PULL_OF_ROWS = IS_PULL & pl.col("options").str.json_path_match("$.schema_sync").is_null() & _REMOVED_ROWS.is_null()
+MAX_ROWS_LISTED_AGAIN = 10_000
+"""A pull that has listed more cursor values commits their checksum, even if it has no rows."""
 _NO_POSITIONS = pl.Series(dtype=pl.UInt32)
 _NULL_POINT = float("inf")
 """Rows without a cursor value come with every pull, as the newest do."""
@@ -71,15 +76,16 @@ class KeylessVerifier:
         self._compared_at = (previous.compared_at or previous.pulled_at) if previous else self._now
         self._counted_at = (previous.keys_compared_at or self._compared_at) if previous else self._now
         self._earlier_counts = dict(previous.row_counts) if previous else {}
+        self._sums = dict(previous.cursor_sums) if previous else {}
+        self._has_new_sums = False
+        self._is_forced = context.request.force and not is_forced_on
         if is_forced_on or self._start is None:
             self._earlier_counts = {self._start: 0}
+            self._sums = {}
         self._counts = dict(self._earlier_counts)
         """By the cursor point at which a segment begins, the source's rows from there up to this pull's start."""
         self._points = pl.Series(dtype=pl.Float64)
         """Of the rows that the cursor fetched."""
-        self._batch_count = previous.batch_count if previous else 0
-        if self._batch_count is None:  # this also counts undone pulls, which only makes the search more careful
-            self._batch_count = context.pending.base.ledger.entries().filter(_IS_PULL_OF_ROWS).collect().height
         self._primary_key = table.primary_key
         self.positions = _NO_POSITIONS
         """Of the rows behind the cursor that the table lacks, in the pull's file."""
@@ -89,7 +95,8 @@ class KeylessVerifier:
     @property
     def has_news(self) -> bool:
         """Whether the `CursorState` is worth a commit of its own."""
-        return self._counts != self._earlier_counts or self._now in (self._compared_at, self._counted_at)
+        has_new_totals = self._counts != self._earlier_counts or self._has_new_sums
+        return has_new_totals or self._now in (self._compared_at, self._counted_at)
 
     def pull(self, options: ExtractOptions) -> RowWriter:
         """Fetch the rows from the cursor on, and those that it missed. Raises PlatformError if they cannot be told."""
@@ -98,30 +105,17 @@ class KeylessVerifier:
         previous = self._previous
         if previous is None:
             return pull
-        gains = {}
-        if options.since and is_due(self._source.key_interval, self._counted_at, self._now):
-            gains = self._count(options)
-        searches_all = bool(options.since and self._counts) and is_due(
-            self._source.verify.values, self._compared_at, self._now
-        )
-        if searches_all and self._source.verify.values != "always":
-            self._compared_at = self._now
-        searches_all = searches_all and self._has_every_pulled_row(options)
-        if gains or searches_all:
-            first = next(iter(self._counts if searches_all else gains))
-            assert previous.kind
-            since = None if first is None else Watermark(cursors.value_at(first, previous.kind), previous.pulled_at)
-            pull = self._fetch(replace(options, since=since))
+        gains, starts = self._find_suspects(options) if options.since else ({}, [])
+        if starts:
+            pull = self._fetch(self._starting_at(options, min(starts)))
         has_new_columns = "schema_sync" in latest_pull_options(self._context) and not pull.cursor_is_unique
-        if pull.count and (gains or searches_all or has_new_columns):
+        if pull.count and (starts or has_new_columns):
             self._context.request.progress("Comparing the rows with the table")
-            self._compare(
-                pull, options, sum(gains.values()), searches_all=searches_all, has_new_columns=has_new_columns
-            )
+            self._compare(pull, sum(gains.values()), searches=bool(starts), has_new_columns=has_new_columns)
         return pull
 
-    def state_fields(self, next_start: int | None, *, adds_batch: bool) -> dict[str, Any]:
-        """What to store in the `CursorState`. `adds_batch` says whether the pull is delivered."""
+    def state_fields(self, next_start: int | None) -> dict[str, Any]:
+        """What to store in the `CursorState`."""
         behind = self._count_before(next_start)
         passed = behind - self._count_before(self._start)
         counts = {point: count + passed for point, count in self._counts.items()}
@@ -133,7 +127,7 @@ class KeylessVerifier:
             del segments[min(inner, key=lambda index: segments[index - 1][1] / (segments[index + 1][1] + 1))]
         return {
             "row_counts": tuple(segments),
-            "batch_count": (self._batch_count or 0) + adds_batch,
+            "cursor_sums": tuple(self._sums.items()),
             "compared_at": self._compared_at,
             "keys_compared_at": self._counted_at,
         }
@@ -170,80 +164,129 @@ class KeylessVerifier:
         names = map_headers(headers, context.config, context.pending.columns, context.request.mapped)
         return dict(zip(headers, names, strict=True))
 
-    def _count(self, options: ExtractOptions) -> dict[int | None, int]:
-        """Count the source's rows. Returns by how many each segment has grown, if it has."""
+    @cached_property
+    def _floor(self) -> float:
+        return cursor_floor(self._context)
+
+    def _starting_at(self, options: ExtractOptions, point: float) -> ExtractOptions:
+        assert self._previous and self._previous.kind
+        if point == -math.inf:
+            return replace(options, since=None)
+        value = cursors.value_at(math.floor(point), self._previous.kind)
+        return replace(options, since=Watermark(value, self._previous.pulled_at))
+
+    def _is_searched(self, points: pl.Series) -> pl.Series:
+        """Whether each point is behind the cursor, in one of the segments."""
+        oldest = _as_float(next(iter(self._counts), self._start))
+        return points.is_between(oldest, _as_float(self._start), closed="left").fill_null(False)
+
+    def _find_suspects(self, options: ExtractOptions) -> tuple[dict[int | None, int], list[float]]:
+        """Returns by how many rows each segment has grown, and the points from which a row may have been missed."""
+        gains: dict[int | None, int] = {}
+        moved = None
+        if is_due(self._source.key_interval, self._counted_at, self._now):
+            gains, moved = self._sum_up(options)
+        starts = list(map(_as_float, gains))
+        end = _as_float(self._start)
+        if self._counts and (self._is_forced or is_due(self._source.verify.values, self._compared_at, self._now)):
+            if self._source.verify.values != "always":
+                self._compared_at = self._now
+            if self._floor < end:
+                starts.append(max(_as_float(next(iter(self._counts))), self._floor))
+        elif moved is not None and moved < min(starts, default=math.inf) and self._floor < end:
+            moved = max(moved, self._floor)
+            if self._lacks_cursor_values(self._starting_at(options, moved)):
+                starts.append(moved)
+        return gains, starts
+
+    def _sum_up(self, options: ExtractOptions) -> tuple[dict[int | None, int], float | None]:
+        """Returns by how many rows each segment has grown, and the first point from which the checksum is new."""
         assert self._previous and self._previous.kind
         kind = self._previous.kind
-        points = list(self._counts or [None])
+        segments = list(self._counts or [None])
+        points = sorted({*segments, *self._sums, self._start}, key=_as_float)
         values = [None if point is None else cursors.value_at(point, kind) for point in points]
+        counts, checksums = zip(*self._table.sum_skipped(options, values), strict=True)
         fetched = self._count_before(self._start)  # a database may let earlier rows through
-        skipped = self._table.count_skipped(options, values)
-        self._counts = {point: count + fetched for point, count in zip(points, skipped, strict=True)}
+        self._counts = {point: sum(counts[points.index(point) :]) + fetched for point in segments}
         if self._source.key_interval != "always":
             self._counted_at = self._now
-        if not self._earlier_counts:
-            return {}
-        growth = [self._counts[point] - self._earlier_counts[point] for point in points]
-        gains = zip(points, (own - later for own, later in pairwise([*growth, 0])), strict=True)
-        return {point: gain for point, gain in gains if gain > 0 and point != self._start}
 
-    def _compare(
-        self, pull: RowWriter, options: ExtractOptions, gain: int, *, searches_all: bool, has_new_columns: bool
-    ) -> None:
-        """Set the positions. `gain` is how many rows the counts show to be missed."""
+        sums = dict(zip(points, accumulate(checksums, initial=0), strict=False))
+        unchanged = [point for point in points if point == points[0] or self._sums.get(point) == sums[point]]
+        moved = None if unchanged[-1] == self._start and not fetched else _as_float(unchanged[-1])
+        self._has_new_sums = any(sums[point] != total for point, total in self._sums.items())
+        self._sums = {point: sums[point] for point in (*segments, self._start)}
+        if not self._earlier_counts:
+            return {}, moved
+        growth = [self._counts[point] - self._earlier_counts[point] for point in segments]
+        gains = zip(segments, (own - later for own, later in pairwise([*growth, 0])), strict=True)
+        return {point: gain for point, gain in gains if gain > 0 and point != self._start}, moved
+
+    def _lacks_cursor_values(self, options: ExtractOptions) -> bool:
+        """Whether the source has more rows with some cursor value than the table. Only those values are fetched."""
         context = self._context
         pending = context.pending
+        listing = self._fetch(replace(options, columns=(options.resolve_cursor(list(self._table.columns)) or "",)))
+        points = cursor_points(listing)
+        listing.keep_rows((self._is_searched(points) & (points > self._floor)).arg_true())
+        self._has_new_sums |= listing.count > MAX_ROWS_LISTED_AGAIN
+        if not listing.count:
+            return False
         try:
-            rows = conform_leniently(context, pull)
+            rows = conform_leniently(context, listing, is_listing=True)
+        except Rejected:  # only whole rows can tell
+            return True
+        with closing(rows):
+            name = rows.file.column_names[0]
+            if not rows.count or name not in pending.columns or not pending.columns[name].type:
+                return False
+            column = rows.file.columns[name]
+            hashed = row_hash(context, {name: column})
+            least = collect(rows.valid.scan(), pl.min(name))
+            is_as_new = pl.col(name).cast(dtype_of(column.stored_type), strict=False) >= pl.lit(least).first()
+            stored = pending.scan(*pending.parts()).filter(is_as_new)
+            return not is_among(collect(rows.valid.scan(), hashed), collect(stored, hashed)).all()
+
+    def _compare(self, pull: RowWriter, gain: int, *, searches: bool, has_new_columns: bool) -> None:
+        """Set the positions. `gain` is how many rows the counts show to be missed."""
+        try:
+            rows = conform_leniently(self._context, pull)
         except Rejected:  # the load is rejected next, and tells why
             self.positions = pl.int_range(pull.count, dtype=pl.UInt32, eager=True)
             return
-        stored = pending.scan(*pending.parts())
         points = cursor_points(pull).fill_null(_NULL_POINT)
-        is_behind = points < float("-inf" if self._start is None else self._start)
-        is_stored = pl.repeat(False, pull.count, eager=True)
         with closing(rows):
             invalid = invalid_positions(rows)
-            valid = _NO_POSITIONS
-            lacking = _NO_POSITIONS
-            expected = 0
-            if rows.count:
-                valid = valid_positions(rows)
-                hashed = row_hash(context, rows.file.columns)
-                is_stored.scatter(valid, is_among(collect(rows.valid.scan(), hashed), collect(stored, hashed)))
-            if rows.count and (gain or searches_all):
-                # A row that changed in place is not missing: the table has as many rows with its cursor value.
-                name = self._names()[pull.cursor or ""]
-                hashed = row_hash(context, {name: rows.file.columns[name]} if name in rows.file.columns else {})
-                values = collect(rows.valid.scan(), hashed)
-                oldest = next(iter(self._counts))
-                is_searched = (is_behind & (points >= float("-inf" if oldest is None else oldest))).gather(valid)
-                surplus = values.filter(is_searched & ~is_among(values, collect(stored, hashed)))
-                expected = len(surplus)
-                lacking = valid.filter(is_searched & ~is_stored.gather(valid) & values.is_in(surplus.implode()))
-        if gain or searches_all:
+            matches = match_rows(self._context, pull, rows)
+        if searches:
+            is_searched = self._is_searched(points)
+            lacking = (is_searched & matches["may_be_missing"]).arg_true()
+            surplus = (is_searched & matches["is_surplus"]).arg_true()
             if len(lacking) < gain:
-                invalid = invalid.filter(is_behind.gather(invalid))
-                lacking = pl.concat([lacking, invalid])
-                expected += len(invalid)
-            is_certain = len(lacking) == expected and self._has_every_pulled_row(options)
-            self._accept_missed(pull, lacking.sort(), gain, is_certain=is_certain or len(lacking) == gain)
+                invalid = invalid.filter(is_searched.gather(invalid))
+                lacking = pl.concat([lacking, invalid]).sort()
+                surplus = pl.concat([surplus, invalid])
+            self.positions = self._missed(lacking, surplus, points > self._floor, gain)
+            if count := len(self.positions):
+                pull.note(f"The comparison with the table found {counted(count, 'row')} that the cursor had missed.")
         if has_new_columns:
-            self._recognize_overlap(points, is_stored, is_behind)
+            self._recognize_overlap(points, matches["is_stored"], points < _as_float(self._start))
 
-    def _accept_missed(self, pull: RowWriter, positions: pl.Series, gain: int, *, is_certain: bool) -> None:
-        if is_certain:
-            self.positions = positions
-            if len(positions):
-                pull.note(
-                    f"The comparison with the table found {counted(len(positions), 'row')} that the cursor had missed."
-                )
-        elif gain and not self._context.request.force:
+    def _missed(self, lacking: pl.Series, surplus: pl.Series, is_above_floor: pl.Series, gain: int) -> pl.Series:
+        """Those of the `lacking` positions that were missed for certain. `surplus` has as many as there must be."""
+        if len(lacking) == gain:
+            return lacking
+        missed = lacking.filter(is_above_floor.gather(lacking))
+        if len(missed) == is_above_floor.gather(surplus).sum() and len(missed) >= min(gain, len(lacking)):
+            return missed
+        if gain and not self._context.request.force:
             raise PlatformError(
                 f"The cursor missed {counted(gain, 'row')}, which cannot be told from those that were changed or taken "
                 "out of the table. With load.key they could be.",
                 advice=[Advice("full", "To start over"), Advice("force", "To go on without them")],
             )
+        return _NO_POSITIONS
 
     def _recognize_overlap(self, points: pl.Series, is_stored: pl.Series, is_behind: pl.Series) -> None:
         """As many rows of a cursor value are known as came before. The table tells which ones, where that matters."""
@@ -256,23 +299,33 @@ class KeylessVerifier:
         if rows.select(is_clear.all()).item():
             self.known_positions = rows.filter(has_no_new | pl.col("is_stored"))["position"]
 
-    def _has_every_pulled_row(self, options: ExtractOptions) -> bool:
-        """Whether no row was erased, expired or deleted, and all cursor values were read as they are now."""
-        entries = self._context.pending.base.ledger.live_entries()
-        pulls = entries.filter(_IS_PULL_OF_ROWS)
-        if pulls.height != self._batch_count:
-            return False
-        name = self._names()[options.resolve_cursor(list(self._table.columns)) or ""]
 
-        def cursor_settings(settings_json: str) -> list[object]:
-            settings = json.loads(settings_json)
-            column = settings.get("columns", {}).get(name, {})
-            return [settings.get("source", {}).get("format"), *map(column.get, ("type", "format", "locale", "prepare"))]
+def match_rows(context: LoadContext, pull: RowWriter, rows: ConformedRows) -> pl.DataFrame:
+    """Three flags for each row of the pull's file, which are false for an invalid or blocked row.
 
-        current = cursor_settings(self._context.read_settings_json)
-        if any(cursor_settings(settings) != current for settings in pulls["settings"].unique()):
-            return False
-        pending = self._context.pending
-        is_pulled = pl.col(BATCH).is_in(pulls["batch"].implode())
-        expected = pulls["rows"].sum() - entries.select(_REMOVED_ROWS.sum()).item()
-        return bool(collect(pending.scan(*pending.parts()), is_pulled.sum()).item() == expected)
+    It `is_stored` if the table has an equal row. As many are `is_surplus` as the table lacks rows with their cursor
+    value. If it lacks any, those with that value that are not stored `may_be_missing`. Others have changed in place.
+    """
+    flags = {name: pl.repeat(False, pull.count, eager=True) for name in ("is_stored", "is_surplus", "may_be_missing")}
+    if rows.count:
+        columns = rows.file.columns
+        stored = context.pending.scan(*context.pending.parts())
+        valid = valid_positions(rows)
+        whole_row = row_hash(context, columns)
+        is_stored = is_among(collect(rows.valid.scan(), whole_row), collect(stored, whole_row))
+        names = dict(zip(pull.column_names, rows.file.column_names, strict=False))
+        name = (
+            find_cursor_column(context.config, columns) if pull.metadata.are_records else names.get(pull.cursor or "")
+        )
+        cursor_value = row_hash(context, {name: columns[name]} if name and name in columns else {})
+        values = collect(rows.valid.scan(), cursor_value)
+        is_surplus = ~is_among(values, collect(stored, cursor_value))
+        flags["is_stored"].scatter(valid, is_stored)
+        flags["is_surplus"].scatter(valid, is_surplus)
+        flags["may_be_missing"].scatter(valid, ~is_stored & values.is_in(values.filter(is_surplus).implode()))
+    return pl.DataFrame(flags)
+
+
+def _as_float(point: int | None) -> float:
+    """None stands for the source's first row."""
+    return -math.inf if point is None else float(point)

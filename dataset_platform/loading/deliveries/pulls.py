@@ -11,6 +11,7 @@ from dataset_platform import log
 from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import Advice, Finding, PlatformError
 from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.deliveries.cursor_floor import pulled_batches
 from dataset_platform.loading.deliveries.distinct_keys import has_distinct_keys
 from dataset_platform.loading.deliveries.fetching import (
     Fetch,
@@ -25,11 +26,12 @@ from dataset_platform.loading.delivery import NO_ROWS, CursorUpdate, Delivery, L
 from dataset_platform.loading.prepared_keys import check_key_is_stored
 from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.fingerprints import fingerprints_differ, origin_fingerprint, request_fingerprint
+from dataset_platform.sources.pulls.increment import Increment, cursor_points
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
 from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.store.ledger.fingerprints import pull_scope_fingerprint
 from dataset_platform.store.ledger.ledger import IS_PULL
-from dataset_platform.store.ledger.state import CursorState, LogPosition
+from dataset_platform.store.ledger.state import CursorState, LogPosition, to_batch_ranges
 from dataset_platform.store.reports.report import Message
 
 if TYPE_CHECKING:
@@ -134,16 +136,14 @@ class PullDeliveries:
         items = tombstone_items(context, verifier.gone, "deleted") if verifier else []
         if self._sample_rows or self._is_worth_loading(item, pull):
             items.append(item)
-        if verifier and cursor.state:
-            fields = verifier.state_fields(adds_batch=bool(items)) | {"follows_deletes": self._follows_deletes()}
-            cursor = replace(cursor, state=cursor.state.model_copy(update=fields))
-        # A position in the log is committed even without rows, since the slot advances only to what is committed.
-        has_news = (verifier and verifier.has_news) or (changes and previous and changes.position != previous.log)
+        if cursor.state:
+            cursor = replace(cursor, state=self._with_findings(cursor.state, adds_batch=bool(items)))
+        if cursor.state and cursor.state.greatest is not None and context.mode.only_inserts and pull.count:
+            item.greatest_point = cursor_points(pull).append(pl.Series([cursor.state.greatest])).top_k(1).item()
         keyless = self._keyless
-        if keyless and cursor.state:
-            fields = keyless.state_fields(cursor.state.start, adds_batch=bool(items))
-            cursor = replace(cursor, state=cursor.state.model_copy(update=fields))
-            has_news = keyless.has_news
+        has_news = any(each.has_news for each in (verifier, keyless) if each)
+        # A position in the log is committed even without rows, since the slot advances only to what is committed.
+        has_news |= bool(changes and previous and changes.position != previous.log)
         if items:
             yield from self._deliver(items, pull, cursor)
             if keyless and item.report.batch:
@@ -189,6 +189,21 @@ class PullDeliveries:
                 "This is the first pull that removes deleted rows, so the table was backed up. "
                 "To keep such rows, set source.deletes: keep."
             )
+
+    def _with_findings(self, state: CursorState, *, adds_batch: bool) -> CursorState:
+        """The state with what the next pull's comparisons start from."""
+        pending = self._context.pending
+        fields: dict[str, object] = {}
+        if self._verifier:
+            fields = self._verifier.state_fields(adds_batch=adds_batch) | {"follows_deletes": self._follows_deletes()}
+        elif self._keyless:
+            fields = self._keyless.state_fields(state.start)
+        if self._context.mode.only_inserts:
+            batches = set() if self._clears_table else pulled_batches(pending.base.ledger)
+            if adds_batch:
+                batches.add(pending.ledger_state.next_batch)
+            fields["batches"] = to_batch_ranges(batches)
+        return state.model_copy(update=fields)
 
     def _was_following_deletes(self) -> bool:
         base = self._context.pending.base
@@ -281,7 +296,8 @@ class PullDeliveries:
         """Fetch the rows from the cursor on, or those with these keys, and verify the table if it has a key."""
         context = self._context
         options = replace(self._extract_options(cursor), keys=keys)
-        is_verified = self._source.is_incremental and context.mode.updates_rows and not self._sample_rows
+        is_verified = self._source.is_incremental and not self._sample_rows
+        is_verified &= context.mode.updates_rows or (context.mode.needs_key and self._source.lists_keys)
 
         def read(fetch: Fetch, table: "SqlTable | None") -> RowWriter | LoadItem:
             if table and context.pending.columns and not (self._clears_table and context.request.full):
@@ -333,8 +349,6 @@ class PullDeliveries:
         """Drop the rows that the previous pull brought too, and work out where the next one starts."""
         if pull.cursor is None:
             return CursorUpdate()
-        from dataset_platform.sources.pulls.increment import Increment
-
         context = self._context
         verifier = self._verifier or self._keyless
         increment = Increment(

@@ -16,6 +16,7 @@ from dataset_platform.conform.constraints import default_values
 from dataset_platform.conform.widening import cast_keys
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.deliveries.cursor_floor import cursor_floor
 from dataset_platform.loading.delivery import Delivery, LoadItem
 from dataset_platform.loading.file_loader import FileLoader, find_cursor_column
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
@@ -27,6 +28,7 @@ from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.parsed_file import ParsedFile
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.schema.dtypes import dtype_of
+from dataset_platform.sources.pulls.increment import cursor_points
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import RowWriter, copy_rows
 from dataset_platform.store.ledger.ledger import IS_PULL
@@ -138,7 +140,11 @@ class _Comparison:
         }
         self._columns = {name: self._columns[name] for name in self._columns if self._columns[name].type}
         self._dtypes = {name: dtype_of(column.stored_type) for name, column in self._columns.items()}
-        self._updated_at = config.load.updated_at if config.load.updated_at in self._columns else None
+        self._updated_at = (
+            config.load.updated_at
+            if config.load.updated_at in self._columns and not context.mode.only_inserts
+            else None
+        )
         self._order = self._updated_at or find_cursor_column(config, self._columns)
 
     def run(self, bounds: ValueRanges | None) -> pl.DataFrame:
@@ -172,7 +178,11 @@ class _Comparison:
     def _differences(self, pulled: pl.DataFrame, stored: pl.DataFrame, pulled_batches: pl.Series) -> pl.DataFrame:
         context = self._context
         if pulled.n_unique(self._key) < pulled.height:  # the row that a load would keep
-            pulled = pulled.sort(pl.col(_HASH).is_not_null(), _ORDER, LINE).unique(self._key, keep="last")
+            keeps_last = not context.mode.only_inserts
+            pulled = pulled.sort(
+                pl.col(_HASH).is_null(), _ORDER, LINE, descending=[False, keeps_last, keeps_last], nulls_last=keeps_last
+            )
+            pulled = pulled.unique(self._key, keep="first")
         stored = stored.rename({_HASH: _STORED_HASH, _ORDER: _STORED_ORDER})
         pairs = pulled.join(stored, on=self._key, how="full", coalesce=True)
 
@@ -184,6 +194,8 @@ class _Comparison:
         is_gone = pl.col(LINE).is_null() & may_remove
         differs = ~pl.col(_IS_LEFT_OUT) & (pl.col(_HASH) != pl.col(_STORED_HASH)).fill_null(True)
         differs &= is_stored | ~pl.col(_HAS_EXPIRED)
+        if context.mode.only_inserts:
+            differs &= ~is_stored
         is_older = (pl.col(_ORDER) < pl.col(_STORED_ORDER)).fill_null(False)
         if self._updated_at:  # the YAML asks for the newest row
             is_undated = pl.col(_HASH).is_not_null() & pl.col(_ORDER).is_null() & pl.col(_STORED_ORDER).is_not_null()
@@ -257,8 +269,14 @@ class _Comparison:
         return is_left_out
 
     def _has_expired(self) -> pl.Expr:
-        """Selects the rows that retention would remove. If it goes by an added column, any missing row may be one."""
+        """Selects the rows that retention would remove, or that may have left with their batch.
+
+        If retention goes by an added column, any missing row may be one.
+        """
         context = self._context
+        if context.mode.only_inserts and self._pull.cursor and self._pull.count and not self._is_partial:
+            has_left = cursor_points(self._pull) <= cursor_floor(context)
+            return pl.lit(has_left).gather(pl.col(LINE) - 1)
         age = context.config.keep.age
         if not age or not context.mode.overwrites_rows:
             return pl.lit(False)

@@ -13,7 +13,7 @@ from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.fetching import Fetch, all_rows_options, pull_item
 from dataset_platform.loading.delivery import LoadItem, SourceSchemaChange
-from dataset_platform.loading.file_loader import FileLoader
+from dataset_platform.loading.file_loader import FileLoader, without_required_columns
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
 from dataset_platform.loading.modes.schema_sync import unchanged_columns
 from dataset_platform.loading.row_matching import collect, is_among, row_hash
@@ -114,10 +114,16 @@ def _fetch_stored_rows(context: LoadContext, change: SourceSchemaChange, fetch: 
     return pull
 
 
-def conform_leniently(context: LoadContext, pull: RowWriter, retyped: Columns | None = None) -> ConformedRows:
-    """The pull's rows as they would be stored, with the invalid ones set apart. Raises Rejected."""
-    load = context.config.load.model_copy(update={"on_invalid": "quarantine"})
-    dataset = replace(context.dataset, config=context.config.model_copy(update={"load": load}))
+def conform_leniently(
+    context: LoadContext, pull: RowWriter, retyped: Columns | None = None, *, is_listing: bool = False
+) -> ConformedRows:
+    """The pull's rows as they would be stored, with the invalid ones set apart. Raises Rejected.
+
+    `is_listing` says that the pull lacks some of the source's columns.
+    """
+    config = without_required_columns(context.config) if is_listing else context.config
+    load = config.load.model_copy(update={"on_invalid": "quarantine"})
+    dataset = replace(context.dataset, config=config.model_copy(update={"load": load}))
     dry_run = LoadContext.dry_run(dataset, context.request, context.pending.base, context.workspace)
     dry_run.pending.columns.update(context.pending.columns | (retyped or {}))
     return FileLoader(dry_run).conform(LoadItem.from_rows(PulledRows(pull.path, pull.path.name, None)))

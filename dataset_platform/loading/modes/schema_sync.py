@@ -42,7 +42,7 @@ class SchemaSync(ModeStrategy):
                     widened = SchemaChange(kind="widened", column=name, old_type=str(column.type), new_type=new_type)
                     item.report.schema_changes.append(widened)
         if self._change.dropped and context.mode.only_inserts and not item.replayed_entry:
-            reason = f"no longer has {short_list(self._change.dropped)}. Stored rows keep their values, and new ones get none"
+            reason = f"no longer has {short_list(self._change.dropped)}. The stored rows keep their values"
             item.add_note(Finding(reason, advice=[Advice("full", "To start over without them")]))
 
     def apply(self, batch: IncomingBatch) -> RowCounts:

@@ -4,7 +4,8 @@ A checksum is only ever compared with an earlier one of the same database, so ea
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import polars as pl
@@ -29,6 +30,7 @@ _MAX_LIST_LENGTH = 1000
 """Oracle's limit for IN."""
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _NO_ROW = "1 = 0"
+_PRIME = 2**31 - 1
 
 
 def _value_sql(column: ResultColumn, engine: Engine) -> str:
@@ -85,6 +87,14 @@ def _snowflake_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
     return f"HASH({', '.join(_value_sql(column, engine) for column in columns)})"
 
 
+def _sqlite_cursor_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
+    """The square of a number, or of a time's milliseconds, modulo a prime."""
+    name = engine.quote(columns[0].name)
+    number = f"case typeof({name}) when 'text' then julianday({name}) * 86400000 else {name} end"
+    scrambled = f"((cast({number} as integer) % {_PRIME}) * 48271 % {_PRIME})"
+    return f"{scrambled} * {scrambled} % {_PRIME}"
+
+
 @dataclass(frozen=True)
 class ChecksumSql:
     """How one database computes checksums."""
@@ -127,6 +137,7 @@ CHECKSUM_SQL = {
     "oracle": ChecksumSql(_oracle_row_hash),
 }
 """By dialect. SQLite has no hash function, and no network to spare."""
+_SQLITE_CURSOR_SQL = ChecksumSql(_sqlite_cursor_hash)
 
 
 def take_checksums(
@@ -144,11 +155,7 @@ def take_checksums(
     row_hash = dialect.row_hash([columns[name] for name in hashed], engine)
 
     def sums(ranges: KeyRanges) -> list[Row]:
-        range_id = _range_id_sql(engine, ranges, columns)
-        rows = select.select(exp.var(f"{range_id} AS range_id"), exp.var(f"{row_hash} AS row_hash"), append=False)
-        hashed_rows = rows.sql(engine.dialect)
-        result = engine.query(f"SELECT range_id, COUNT(*), SUM(row_hash) FROM ({hashed_rows}) h GROUP BY range_id")
-        return [row for row in result if row[0] is not None]
+        return _sums(engine, select, _range_id_sql(engine, ranges, columns), row_hash)
 
     def new_ranges() -> KeyRanges:
         if not key or not columns[key[0]].is_integer:
@@ -159,9 +166,7 @@ def take_checksums(
         return KeyRanges((key[0],), max(_MIN_WIDTH, 2 ** ((last - first) // _RANGE_COUNT).bit_length()))
 
     by_hash = KeyRanges(tuple(key) if dialect.hash_range else (), 0)
-    for statement in dialect.setup:
-        engine.execute(statement)
-    try:
+    with _unless_refused(engine, dialect):
         ranges = known or new_ranges()
         rows = sums(ranges)
         if known and len(rows) > 2 * _RANGE_COUNT:
@@ -170,16 +175,43 @@ def take_checksums(
         if ranges.width and by_hash.columns and _is_uneven([int(count) for _, count, _ in rows]):
             ranges = by_hash
             rows = sums(ranges)
-        result = ranges, {int(range_id): digest(f"{count} {total}", 12) for range_id, count, total in rows}
+        return ranges, {int(range_id): digest(f"{count} {total}", 12) for range_id, count, total in rows}
+    return None
+
+
+def sum_segments(engine: Engine, select: exp.Select, segment: str, cursor: ResultColumn) -> dict[int, tuple[int, int]]:
+    """By the value of the SQL `segment`: the count of rows, and a checksum of the cursor, or 0 if that is refused."""
+    dialect = CHECKSUM_SQL.get(engine.dialect, _SQLITE_CURSOR_SQL)
+    rows = None
+    with _unless_refused(engine, dialect):
+        rows = _sums(engine, select, segment, dialect.row_hash([cursor], engine))
+    if rows is None:
+        rows = _sums(engine, select, segment, "0")
+    return {int(number): (int(count), int(total or 0)) for number, count, total in rows}
+
+
+def _sums(engine: Engine, select: exp.Select, range_id: str, row_hash: str) -> list[Row]:
+    """The id, the number of rows and the sum of their hashes, for each range."""
+    rows = select.select(exp.var(f"{range_id} AS range_id"), exp.var(f"{row_hash} AS row_hash"), append=False)
+    hashed_rows = rows.sql(engine.dialect)
+    result = engine.query(f"SELECT range_id, COUNT(*), SUM(row_hash) FROM ({hashed_rows}) h GROUP BY range_id")
+    return [row for row in result if row[0] is not None]
+
+
+@contextmanager
+def _unless_refused(engine: Engine, dialect: ChecksumSql) -> Iterator[None]:
+    """Prepare the session for checksums. If the database refuses their SQL, the block ends without an error."""
+    for statement in dialect.setup:
+        engine.execute(statement)
+    try:
+        yield
     except engine.driver_errors as error:
         classified = engine.classify_error(error)
         if classified.kind in (ErrorKind.UNREACHABLE, ErrorKind.TIMEOUT, ErrorKind.LOCK_CONFLICT):
             raise
         log.debug("no checksums", code=classified.code)
-        result = None
     for statement in dialect.cleanup:
         engine.execute(statement)
-    return result
 
 
 def _is_uneven(row_counts: Sequence[int]) -> bool:

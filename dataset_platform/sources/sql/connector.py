@@ -86,16 +86,20 @@ class SqlTable:
             aliases = {alias.alias.lower() for alias in query.find_all(exp.Alias)}
         return key if all(name in self.columns and name.lower() not in aliases for name in key) else []
 
-    def count_skipped(self, options: ExtractOptions, starts: Sequence[CursorValue | None]) -> list[int]:
-        """Of the rows behind the options' cursor, how many a pull from each of the earlier starts would bring."""
+    def sum_skipped(self, options: ExtractOptions, starts: Sequence[CursorValue | None]) -> list[tuple[int, int]]:
+        """Divide the rows behind the options' cursor at these ascending starts, and sum up each segment.
+
+        Returns the number of its rows, and a checksum of their cursor values.
+        """
         assert options.since
         column = self.columns[options.resolve_cursor(list(self.columns)) or ""]
         condition = partial(_incremental_condition, self._reader, column, include_nulls=True)
-        counts = [
-            exp.Count(this=exp.Star() if start is None else exp.case().when(condition(start), "1")) for start in starts
-        ]
-        select = self._select.select(*counts, append=False).where(exp.not_(condition(options.since.value)))
-        return list(map(int, self._engine.query(select.sql(self._engine.dialect))[0]))
+        segment = exp.case()
+        for number, start in reversed(list(enumerate(starts))):
+            segment = segment.when("1 = 1" if start is None else condition(start), str(number))
+        skipped = self._select.where(exp.not_(condition(options.since.value)))
+        sums = checksums.sum_segments(self._engine, skipped, segment.sql(self._engine.dialect), column)
+        return [sums.get(number, (0, 0)) for number in range(len(starts))]
 
     def pull(self, options: ExtractOptions, writer: RowWriter) -> None:
         """Write the rows that the options ask for."""

@@ -79,7 +79,8 @@ class LedgerEntry:
     """The batches that it replaced or superseded."""
     options: str
     """JSON: the `mode` and `map` given to its load, its `columns`, the formats inferred for them (`proven`), in
-    replace mode the `origin` of its folder, the state's `xml_path`, and a PGP file's `decrypted` digest."""
+    replace mode the `origin` of its folder, the state's `xml_path`, a PGP file's `decrypted` digest, and the
+    `greatest` cursor point of a pull that only inserts."""
     settings: str
     """JSON: the format and the declared columns with which it was read."""
 

@@ -95,8 +95,10 @@ class CursorState(BaseModel):
     value_checksums: Checksums | None = None
     row_counts: tuple[tuple[int | None, int], ...] = ()
     """Without a key: some earlier values of `start`, each with how many rows the source had from it up to `start`."""
-    batch_count: int | None = None
-    """Without a key: how many batches the pulls have added. If the table has fewer, it lacks rows on purpose."""
+    cursor_sums: tuple[tuple[int | None, int], ...] = ()
+    """Without a key: some such values, each with the source's checksum of the cursor values before it."""
+    batches: BatchRanges | None = None
+    """In a mode that only inserts: those that the pulls have added. If the table lacks one, it does so on purpose."""
     follows_deletes: bool = False
     """False in a table that was filled before pulls removed rows. It is backed up before its first removal."""
     log: LogPosition | None = None

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from dataset_platform_tests.sources.conftest import database, sqlite  # noqa: F401
+from dataset_platform_tests.sources.pulls.test_verification import fetched  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -97,7 +98,7 @@ def test_verify_false_counts_nothing(project, step):
 def test_a_cursor_without_counts_goes_on_and_then_counts(project, step):
     for path in project.table.glob("_ledger/*.json"):
         state = json.loads(path.read_text())
-        del state["position"]["row_counts"], state["position"]["batch_count"]
+        del state["position"]["row_counts"], state["position"]["batches"], state["position"]["cursor_sums"]
         path.write_text(json.dumps(state))
     assert not step().changed
     step("insert into t values (3, 2)")
@@ -132,3 +133,68 @@ def test_a_changed_row_with_a_primary_key_is_added_only_to_a_stated_log(project,
     project.pulls("sql", {"load": {"mode": "append"}}, table="t", cursor="rev")
     project.refreshes()
     assert project.rows("status") == [("new",), ("paid",)]
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mysql"], indirect=True)
+def test_a_deletion_of_the_same_age_hides_no_missed_row(project, step):
+    step("insert into t values (3, 9000)")
+    step("delete from t where id = 1; insert into t values (4, 2)")
+    step("insert into t values (5, 20000)")
+    step("delete from t where id = 3; insert into t values (6, 9001)")
+    assert project.rows("id") == [(n,) for n in range(1, 7)]
+    assert project.dataset.verify().ok
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_purge_fetches_only_cursor_values_and_an_idle_source_not_even_those(project, step, fetched):  # noqa: F811
+    step("insert into t values (3, 2), (4, 3)")
+    fetched.clear()
+    step()
+    assert fetched == [("rows", 1)]
+    step("delete from t where id = 3")
+    assert fetched[1:] == [("rows", 1), ("keys", 3)]
+
+
+@pytest.mark.parametrize("removal", ["erasure", "expiry", "deletion"])
+def test_rows_are_still_compared_beyond_those_that_left_the_table(project, step, wait, removal):
+    if removal == "expiry":
+        project.pulls("sql", {"keep": {"batches": 3}}, table="t", cursor="rev")
+    for row in ((3, 9000), (4, 20000), (5, 30000)):
+        step(f"insert into t values {row}")
+    if removal == "erasure":
+        assert project.dataset.erase("id < 3").ok
+    elif removal == "deletion":
+        project.dataset.delete_batches(1)
+    wait(1)
+    step()
+    step.run("delete from t where id = 4; insert into t values (6, 20001)")
+    assert project.dataset.verify().missing.count == 1
+    step()
+    wait(1)
+    step()
+    assert project.rows("id") == [(3,), (4,), (5,), (6,)][removal == "expiry" :]
+    assert project.dataset.verify().ok
+
+
+def test_a_row_that_failed_a_check_is_not_taken_for_a_missed_one(project, step, wait):
+    settings = {"load": {"on_invalid": "quarantine"}, "checks": [{"column": "id", "min": 0}]}
+    project.pulls("sql", settings, table="t", cursor="rev")
+    step.run("insert into t values (-1, 6000), (3, 9000)")
+    assert project.refresh().rows.rejected == 1
+    assert step().rows.read == 0
+    wait(1)
+    assert step().rows.read == 0
+
+
+def test_dsp_verify_counts_the_rows_that_differ(project, step):
+    step.run("update t set id = 9 where id = 1; insert into t values (2, 5000)")
+    result = project.dataset.verify()
+    assert (result.missing.count, result.changed.count, result.deleted.count) == (1, 1, 0)
+    project.pulls("sql", table="t")
+    step()
+    assert project.dataset.verify().ok
+    step.run("delete from t where id = 9")
+    assert project.dataset.verify().deleted.count == 1
+    step()
+    step.run("alter table t add v text default 'new'")
+    assert project.dataset.verify().changed.count == 2

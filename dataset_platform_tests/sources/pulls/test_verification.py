@@ -501,3 +501,19 @@ def test_a_data_file_with_deletes_and_updates_is_written_once(project, database,
     project.refreshes()
     assert sorted(pl.concat(written)["id"]) == ids(project) == [2, 3, 4, 5, 11, 21]
     assert project.dataset.verify().ok
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
+def test_insert_new_fetches_missed_keys_but_none_of_a_deleted_batch(project, database):
+    replica(project, database, dataset={"load": {"mode": "insert_new"}})
+    database.run("delete from t where id = 1; update t set rev = 7, v = 'later' where id = 2")
+    insert(database, (4, 4, "first"), (4, 5, "second"))
+    assert project.dataset.verify().missing.keys == [{"id": "4"}]
+    project.refreshes()
+    assert project.rows("id", "v") == [(1, "v1"), (2, "v2"), (3, "v3"), (4, "first")]
+    project.dataset.delete_batches(1)
+    insert(database, (5, 3 * NEWEST, "v5"))
+    project.refreshes()
+    insert(database, (6, 2 * NEWEST, "missed"))
+    project.refreshes()
+    assert (ids(project), project.dataset.verify().ok) == ([4, 5, 6], True)

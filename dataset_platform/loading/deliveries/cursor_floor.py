@@ -1,0 +1,83 @@
+"""Tells up to which cursor value a table that only inserts may lack rows on purpose.
+
+Nothing tells a row that has expired, or was erased without a blocklist entry, from one that the cursor missed. But the
+ledger has the greatest cursor value of each pull, so a row beyond those of all such batches was never loaded.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+
+import polars as pl
+
+from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.file_loader import find_cursor_column
+from dataset_platform.loading.prepared_keys import stored_reading_settings
+from dataset_platform.loading.row_matching import collect
+from dataset_platform.schema.columns import BATCH
+from dataset_platform.store.ledger.ledger import IS_PULL, Ledger
+from dataset_platform.store.ledger.state import expand_batch_ranges
+from dataset_platform.store.quarantine import scan_quarantine
+
+
+def _option(name: str) -> pl.Expr:
+    return pl.col("options").str.json_path_match(f"$.{name}")
+
+
+_IS_PULL_OF_ROWS = IS_PULL & _option("schema_sync").is_null() & _option("tombstones").is_null()
+
+
+def pulled_batches(ledger: Ledger) -> set[int]:
+    """The batches that have moved the cursor to where it stands, whether or not the table still has them."""
+    cursor = ledger.state.cursor
+    if cursor is None:
+        return set()
+    if cursor.batches is None:  # this includes undone pulls, which only makes the floor higher
+        return set(collect(ledger.entries().filter(_IS_PULL_OF_ROWS), pl.col("batch").drop_nulls()))
+    return set(expand_batch_ranges(cursor.batches))
+
+
+def cursor_floor(context: LoadContext) -> float:
+    """The cursor point beyond which the table has every row that was pulled. Minus infinity if it has all."""
+    ledger = context.pending.base.ledger
+    state = ledger.state
+    if state.cursor is None or state.cursor.greatest is None:
+        return -math.inf
+    incomplete = (pulled_batches(ledger) | state.live_or_expired_batches()) - set(state.live_batches())
+    if not context.mode.needs_key:  # a key of an erased or quarantined row is known
+        incomplete.update(_batches_that_lack_rows(context), _batches_with_other_cursor_values(context))
+    if not incomplete:
+        return -math.inf
+    greatest = _option("greatest").cast(pl.Float64).backward_fill().fill_null(state.cursor.greatest)
+    floor = greatest.filter(pl.col("batch").is_in(list(incomplete))).max().fill_null(-math.inf)
+    return float(ledger.entries().filter(_IS_PULL_OF_ROWS).select(floor).collect().item())
+
+
+def _batches_that_lack_rows(context: LoadContext) -> Iterator[int]:
+    """Since rows were erased, or failed a check. A comparison cannot tell that a row would fail one."""
+    pending = context.pending
+    ledger = pending.base.ledger
+    if context.config.checks or context.config.unique_columns:
+        yield from collect(scan_quarantine(ledger, only_live=True), pl.col("batch").unique())
+    entries = ledger.live_entries().filter(IS_PULL)
+    stored = pending.scan(*pending.parts()).group_by(BATCH).len().collect(engine="streaming")
+    counts = entries.filter(_IS_PULL_OF_ROWS).join(stored, left_on="batch", right_on=BATCH, how="left")
+    lacking = counts["rows"] - counts["len"].fill_null(0)
+    if lacking.sum() != entries.select(_option("removed").cast(pl.Int64).sum()).item():  # a backfill replaced those
+        yield from counts["batch"].filter(lacking != 0)
+
+
+def _batches_with_other_cursor_values(context: LoadContext) -> Iterator[int]:
+    """Since the cursor's column was read with other settings."""
+    config = context.config
+    name = find_cursor_column(config, context.pending.columns) or getattr(config.source, "cursor", None)
+
+    def cursor_settings(settings_json: str) -> list[object]:
+        settings = json.loads(settings_json)
+        column = settings.get("columns", {}).get(name, {})
+        return [settings.get("source", {}).get("format"), *map(column.get, ("type", "format", "locale", "prepare"))]
+
+    ledger = context.pending.base.ledger
+    for settings, batches in stored_reading_settings(ledger, ledger.state):
+        if cursor_settings(settings) != cursor_settings(context.read_settings_json):
+            yield from batches
