@@ -1,4 +1,4 @@
-"""Tells up to which cursor value a table that only inserts may lack rows on purpose.
+"""Tells up to which cursor value a table may lack rows on purpose.
 
 Nothing tells a row that has expired, or was erased without a blocklist entry, from one that the cursor missed. But the
 ledger has the greatest cursor value of each pull, so a row beyond those of all such batches was never loaded.
@@ -7,6 +7,7 @@ ledger has the greatest cursor value of each pull, so a row beyond those of all 
 import json
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import polars as pl
 
@@ -40,15 +41,39 @@ def pulled_batches(ledger: Ledger) -> set[int]:
 def cursor_floor(context: LoadContext) -> float:
     """The cursor point beyond which the table has every row that was pulled. Minus infinity if it has all."""
     ledger = context.pending.base.ledger
-    state = ledger.state
-    if state.cursor is None or state.cursor.greatest is None:
+    if ledger.state.cursor is None or ledger.state.cursor.greatest is None:
         return -math.inf
+    erased = erased_up_to(ledger) if context.mode.needs_key else None
+    floor = -math.inf if erased is None else erased
+    return max(floor, _floor_of_batches(context)) if context.mode.only_inserts else floor
+
+
+def erased_up_to(ledger: Ledger) -> float | None:
+    """The floor that erasures set if they blocked no keys: those of version 0.3.0, and those without `load.key`."""
+    cursor = ledger.state.cursor
+    if cursor is None or not ledger.state.erasures:
+        return None
+    was_compared_by_key = cursor.compared_at is not None and not cursor.row_counts
+    return cursor.erased_up_to if was_compared_by_key else _greatest_point(ledger)
+
+
+def _greatest_point(ledger: Ledger) -> float | None:
+    """Of all rows that were pulled. The overlap also has those in the future, which the cursor does not follow."""
+    cursor = ledger.state.cursor
+    assert cursor
+    points = ledger.overlap_rows(cursor)["point"].append(pl.Series([cursor.greatest], dtype=pl.Float64))
+    return cast(float | None, points.max())
+
+
+def _floor_of_batches(context: LoadContext) -> float:
+    ledger = context.pending.base.ledger
+    state = ledger.state
     incomplete = (pulled_batches(ledger) | state.live_or_expired_batches()) - set(state.live_batches())
     if not context.mode.needs_key:  # a key of an erased or quarantined row is known
         incomplete.update(_batches_that_lack_rows(context), _batches_with_other_cursor_values(context))
     if not incomplete:
         return -math.inf
-    greatest = _option("greatest").cast(pl.Float64).backward_fill().fill_null(state.cursor.greatest)
+    greatest = _option("greatest").cast(pl.Float64).backward_fill().fill_null(_greatest_point(ledger))
     floor = greatest.filter(pl.col("batch").is_in(list(incomplete))).max().fill_null(-math.inf)
     return float(ledger.entries().filter(_IS_PULL_OF_ROWS).select(floor).collect().item())
 

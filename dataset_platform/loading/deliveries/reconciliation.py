@@ -45,7 +45,7 @@ _ORDER = "_order"
 _STORED_HASH = "_stored_hash"
 _STORED_ORDER = "_stored_order"
 _IS_LEFT_OUT = "_is_left_out"
-_HAS_EXPIRED = "_has_expired"
+_MAY_HAVE_LEFT = "_may_have_left"
 _IS_STORED = "_is_stored"
 _IS_VALID = "_is_valid"
 _IS_GONE = "_is_gone"
@@ -193,7 +193,7 @@ class _Comparison:
         may_remove &= not self._is_partial
         is_gone = pl.col(LINE).is_null() & may_remove
         differs = ~pl.col(_IS_LEFT_OUT) & (pl.col(_HASH) != pl.col(_STORED_HASH)).fill_null(True)
-        differs &= is_stored | ~pl.col(_HAS_EXPIRED)
+        differs &= is_stored | ~pl.col(_MAY_HAVE_LEFT)
         if context.mode.only_inserts:
             differs &= ~is_stored
         is_older = (pl.col(_ORDER) < pl.col(_STORED_ORDER)).fill_null(False)
@@ -209,14 +209,14 @@ class _Comparison:
     def _pulled_rows(self) -> Iterator[pl.DataFrame]:
         """An invalid row has no hash. It shows that the source has its key."""
         is_left_out = self._is_left_out()
-        has_expired = self._has_expired()
+        may_have_left = self._has_expired().fill_null(False) | self._is_below_floor()
 
         def reduced(rows: pl.DataFrame, *, is_valid: bool) -> pl.DataFrame:
             rows = self._typed(rows).drop_nulls(self._key).with_columns(pl.col(LINE).cast(pl.Int64))
             if self._within and rows.height:
                 rows = rows.filter(self._within(rows))
-            flags = [is_left_out.alias(_IS_LEFT_OUT), has_expired.fill_null(False).alias(_HAS_EXPIRED)]
-            rows = self._hashed(rows.with_columns(flags), LINE, _IS_LEFT_OUT, _HAS_EXPIRED)
+            flags = [is_left_out.alias(_IS_LEFT_OUT), may_have_left.alias(_MAY_HAVE_LEFT)]
+            rows = self._hashed(rows.with_columns(flags), LINE, _IS_LEFT_OUT, _MAY_HAVE_LEFT)
             return rows if is_valid else rows.with_columns(pl.lit(None, pl.UInt64).alias(_HASH))
 
         yield reduced(pl.DataFrame(schema={LINE: pl.Int64}), is_valid=True)
@@ -268,15 +268,17 @@ class _Comparison:
             is_left_out |= pl.col(self._updated_at).is_null()
         return is_left_out
 
-    def _has_expired(self) -> pl.Expr:
-        """Selects the rows that retention would remove, or that may have left with their batch.
+    def _is_below_floor(self) -> pl.Expr:
+        """Selects the rows that the table may lack on purpose, although nothing records their keys."""
+        pull = self._pull
+        floor = cursor_floor(self._context) if pull.cursor and pull.count and not self._is_partial else -math.inf
+        if floor == -math.inf:
+            return pl.lit(False)
+        return pl.lit((cursor_points(pull) <= floor).fill_null(True)).gather(pl.col(LINE) - 1)
 
-        If retention goes by an added column, any missing row may be one.
-        """
+    def _has_expired(self) -> pl.Expr:
+        """Selects the rows that retention would remove. If it goes by an added column, any missing row may be one."""
         context = self._context
-        if context.mode.only_inserts and self._pull.cursor and self._pull.count and not self._is_partial:
-            has_left = cursor_points(self._pull) <= cursor_floor(context)
-            return pl.lit(has_left).gather(pl.col(LINE) - 1)
         age = context.config.keep.age
         if not age or not context.mode.overwrites_rows:
             return pl.lit(False)

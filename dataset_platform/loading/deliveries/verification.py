@@ -19,8 +19,9 @@ from dataset_platform.config.models.fields import parse_duration
 from dataset_platform.config.models.pulls import PulledSource
 from dataset_platform.conform.mapping import map_headers
 from dataset_platform.conform.widening import cast_keys
-from dataset_platform.errors import Rejected
+from dataset_platform.errors import Advice, Rejected
 from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.deliveries.cursor_floor import erased_up_to
 from dataset_platform.loading.deliveries.reconciliation import Differences, KeyFilter, compare, conform_pull
 from dataset_platform.loading.modes.merge import has_key_in, key_bounds
 from dataset_platform.schema.columns import BATCH
@@ -33,6 +34,7 @@ from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.store.ledger.fingerprints import digest
 from dataset_platform.store.ledger.state import Checksums, CursorState
 from dataset_platform.store.pending_rows import ValueRanges
+from dataset_platform.store.reports.report import Message
 from dataset_platform.text import counted
 
 if TYPE_CHECKING:
@@ -42,6 +44,10 @@ MAX_KEYS_IN_QUERY = 10_000
 """If more rows were missed, their ranges are fetched whole."""
 _EARLIEST_SHARE = 0.99
 """Of an interval. A daily pull that starts a second earlier than yesterday's must not skip the comparison."""
+_UNBLOCKED_ERASURES = Message.plain(
+    "Earlier erasures blocked no keys, so verification fetches no row that was behind the cursor until now.",
+    advice=[Advice("full", "To include those rows, repeat the erasures. Then, to start over")],
+)
 
 
 def can_compare(config: DatasetConfig) -> bool:
@@ -84,6 +90,7 @@ class Verifier:
         self._keys_compared_at = (previous.keys_compared_at or self._compared_at) if previous else self._now
         self._key_checksums = previous.key_checksums if previous else None
         self._value_checksums = previous.value_checksums if previous and not context.request.force else None
+        self._erased_up_to = erased_up_to(context.pending.base.ledger) if previous else None
         self._headers: dict[str, str] = {}
         """The source's name for each column."""
         self.positions = pl.Series(dtype=pl.UInt32)
@@ -99,7 +106,7 @@ class Verifier:
     def has_news(self) -> bool:
         """Whether the `CursorState` is worth a commit of its own."""
         previous = self._previous
-        if previous is None:
+        if previous is None or self._erased_up_to != previous.erased_up_to:
             return True
         if self._compared_at == self._now or self._keys_compared_at == self._now:
             return True
@@ -124,6 +131,8 @@ class Verifier:
             options = replace(options, since=None)
         pull = self._fetch(options)
         self._name_columns(pull)
+        if self._previous and self._erased_up_to != self._previous.erased_up_to:
+            self._context.report.notes.append(_UNBLOCKED_ERASURES)
         if pull.is_full_snapshot and self._previous is None:  # it replaces the table
             return pull
         is_complete = pull.is_full_snapshot or (options.since is None and options.keys is None)
@@ -139,6 +148,7 @@ class Verifier:
         """What to store in the `CursorState`. `adds_batch` says whether the pull is delivered."""
         return {
             "compared_at": self._compared_at,
+            "erased_up_to": self._erased_up_to,
             "keys_compared_at": self._keys_compared_at,
             "key_checksums": self._dated(self._key_checksums, adds_batch=adds_batch),
             "value_checksums": self._dated(self._value_checksums, adds_batch=adds_batch),

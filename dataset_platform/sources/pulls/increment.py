@@ -8,6 +8,7 @@ cursors, and even equal rows, load once each.
 from collections.abc import Collection, Iterator
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, TypeVar
 
 import duckdb
@@ -302,9 +303,15 @@ def row_hashes(
     if rows.is_empty():
         return pl.Series(dtype=pl.UInt64)
     texts = _record_texts(rows, names) if are_records else _row_texts(rows, names, decimals)
-    with duckdb.connect() as database:  # Polars' own hashes change with its version
+    with _hashing_database().cursor() as database:  # Polars' own hashes change with its version
         hashes = database.from_arrow(texts.to_frame("text").to_arrow()).select("md5_number_lower(text)")
         return pl.DataFrame(hashes.to_arrow_table()).to_series()
+
+
+@cache
+def _hashing_database() -> duckdb.DuckDBPyConnection:
+    """Opening one takes longer than hashing a usual overlap. It stays empty, and starts no thread."""
+    return duckdb.connect(config={"threads": 1})
 
 
 def _record_texts(rows: pl.DataFrame, names: Collection[str]) -> pl.Series:

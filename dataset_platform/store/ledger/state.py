@@ -99,6 +99,8 @@ class CursorState(BaseModel):
     """Without a key: some such values, each with the source's checksum of the cursor values before it."""
     batches: BatchRanges | None = None
     """In a mode that only inserts: those that the pulls have added. If the table lacks one, it does so on purpose."""
+    erased_up_to: float | None = None
+    """The greatest cursor value among which rows may have been erased without their keys being blocked."""
     follows_deletes: bool = False
     """False in a table that was filled before pulls removed rows. It is backed up before its first removal."""
     log: LogPosition | None = None

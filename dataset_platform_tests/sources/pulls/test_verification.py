@@ -517,3 +517,24 @@ def test_insert_new_fetches_missed_keys_but_none_of_a_deleted_batch(project, dat
     insert(database, (6, 2 * NEWEST, "missed"))
     project.refreshes()
     assert (ids(project), project.dataset.verify().ok) == ([4, 5, 6], True)
+
+
+@pytest.mark.parametrize("origin", ["an earlier version", "a table without a key"])
+def test_rows_of_an_erasure_that_blocked_no_keys_do_not_return(project, database, origin):
+    has_key = origin == "an earlier version"
+    replica(project, database, dataset=None if has_key else {"load": {"key": []}})
+    insert(database, (0, None, "undated"))
+    project.refreshes()
+    assert project.dataset.erase("id < 2").ok
+    for path in project.table.glob("_ledger/*.json") if has_key else ():
+        state = json.loads(path.read_text())
+        del state["blocklist"], state["position"]["compared_at"]
+        path.chmod(0o644)
+        path.write_text(json.dumps(state))
+    declare(project)
+    assert "blocked no keys" in project.refreshes().notes[0].message
+    insert(database, (4, 3 * NEWEST, "v4"))
+    project.refreshes()
+    insert(database, (5, 2 * NEWEST, "missed"))
+    project.refreshes(force=True)
+    assert (ids(project), project.dataset.verify().ok) == ([2, 3, 4, 5], True)
