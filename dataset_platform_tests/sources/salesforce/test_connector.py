@@ -258,7 +258,7 @@ def test_a_reconciliation_does_not_empty_the_table_of_a_user_who_has_lost_access
     project.refreshes()
     accounts.records.clear()
     wait(1)
-    assert "allow_shrink" in project.refresh_fails()
+    assert "allow_empty" in project.refresh_fails()
 
 
 def test_an_object_without_a_cursor_is_mirrored(project, org):
