@@ -144,7 +144,7 @@ def test_an_int_of_38_digits_serves_as_key_and_cursor(project, snowflake):
 def test_a_cursor_asks_only_for_later_rows_and_loads_ties_once(project, snowflake, kind):
     snowflake.page_rows = 3
     snowflake.run(f"create table T (ID int, SEEN {kind}); insert into T values (1, '2024-01-01'), (2, '2024-03-01')")
-    declare(project, "T", {"mode": "append"}, cursor="seen")
+    declare(project, "T", {"mode": "append"}, cursor="seen", verify={"keys": "1d"})
     project.refreshes()
     snowflake.run("insert into T values (3, '2024-03-01'), (4, '2024-03-02')")
     project.refreshes()
