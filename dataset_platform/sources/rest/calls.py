@@ -7,11 +7,10 @@ from datetime import date
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 from dataset_platform.config.models.rest import RestSource
 from dataset_platform.config.placeholders import CURSOR, PARENT_PREFIX
-from dataset_platform.readers.json.codec import encode_json, json_as_text
+from dataset_platform.readers.json.codec import json_as_text
 from dataset_platform.readers.shapes import JsonNumber
 from dataset_platform.sources.pulls.options import ExtractOptions
 from dataset_platform.sources.pulls.parents import HASH, IS_NEW, Parents
@@ -43,14 +42,6 @@ class Call:
         return " and ".join(
             f"{name} {'***' if name in parents.personal_fields else json_as_text(self.parent[name])}" for name in names
         )
-
-    def without_personal_values(self, text: str, parents: Parents) -> str:
-        """A server may repeat the request in its error."""
-        values = [json_as_text(self.parent[name]) or "" for name in parents.personal_fields]
-        for value in sorted(filter(None, values), key=len, reverse=True):
-            for form in (value, quote(value, safe=""), quote(value), quote_plus(value), encode_json(value)[1:-1]):
-                text = text.replace(form, "***")
-        return text
 
 
 class CallPlan:

@@ -117,7 +117,10 @@ class Extraction:
             return
         source = self._source
         request = self._client.first_request(call.values)
-        paginator = Paginator(self._client, request, source.path, source.pagination, self._counts_from_one)
+        merges_rows = self._options.has_key and source.is_incremental
+        paginator = Paginator(
+            self._client, request, source.path, source.pagination, self._counts_from_one, merges_rows=merges_rows
+        )
         bookmark = next((page["bookmark"] for page in checkpoint.pages(call.id, -1)), None)
         try:
             for page in paginator.pages(bookmark):
@@ -149,7 +152,9 @@ class Extraction:
         parents = self._options.parents
         if parents is None:
             return error
-        detail = call.without_personal_values(error.detail or "nothing", parents)
+        detail = error.detail or "nothing"
+        if error.detail and parents.personal_fields.intersection(self._source.requested_parent_fields):
+            detail = "something that may repeat a personal value"  # in any spelling, or cut short
         detail += f" (to the call for {parents.dataset.id} with {call.describe_parent(parents)})"
         return type(error)(error.reason, detail, advice=error.advice)
 
@@ -178,9 +183,11 @@ class Extraction:
         shared = [key for key in _keys_of(records) if self._loose_name(key) in added_by_name]
         for key in shared:
             value = json_as_text(added_by_name[self._loose_name(key)])
-            if any(json_as_text(record.pop(key, value)) != value for record in records):
+            if any(json_as_text(record.get(key, value)) != value for record in records):
                 reason = f"its records have a key {key} of their own, which the parent's column would overwrite"
                 raise self._client.context.error(reason, "Set source.parent.prefix, as in prefix: of_.")
+        if shared:
+            records = [{key: value for key, value in record.items() if key not in shared} for record in records]
         return [record | added for record in records]
 
     def _loose_name(self, key: str) -> str:

@@ -3,11 +3,11 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import jsonpath
 import requests
@@ -36,12 +36,15 @@ _HAS_MORE_KEY = re.compile(
 )
 _IS_LAST_KEY = re.compile(r"done|(?:is)?last(?:page)?|endofstream")
 _TOTAL_RECORDS_KEY = re.compile(
-    r"(?:odata)?count|total(?:size|results?|items?|elements|records?|entries|rows|value)?(?:count)?|nbhits"
+    r"(?:odata)?count|total(?:size|results?|items?|elements|records?|entries|rows)?(?:count)?|nbhits"
 )
 _TOTAL_PAGES_KEY = re.compile(r"(?:total|nb|num)?pages(?:total|count)?|pagecount|lastpage|totalpagecount|numberofpages")
 _HEADER_PREFIX = re.compile(r"(?i)^(?:x-)?(?:(?:wp|ms|amzn?|goog)-)?(?:(?:pagination|paging)-(?!token))?")
+_ORDINARY_HEADERS = ("content-type", "content-length", "date", "server", "connection", "cache-control", "etag", "vary")
 _CONTENT_RANGE = re.compile(r"(?i)(?!bytes)(?:[a-z]+[ =])?(?:\d+-\d+|\*)/(\d+)")
-_PAGING_SECTION = re.compile(r"meta(?:data)?|pag(?:e|es|ing|ination|er|einfo)|info|responsemetadata|total|links")
+_PAGING_SECTION = re.compile(
+    r"(?:response)?meta(?:data)?|pag(?:e|es|ing|ination|er|einfo|econtext)|(?:result)?info|total|links"
+)
 
 # The same for the fields that tell how a request went.
 _ERROR_CODE_KEY = re.compile(r"err(?:or)?(?:s|code|no|num(?:ber)?)?|fault")
@@ -58,7 +61,14 @@ _QUOTA_TEXT = re.compile(
     r"(?is)^(?!.*remaining).*"
     r"(?:rate.?limit|quota|throttl|too.many.(?:requests|calls)|limit.(?:exceeded|reached)|over.\w+.limit|try.again)"
 )
-_POSITION_KEY = re.compile(r".*(?:prev|page|offset|first|last|link|total|count|cursor|token|before|from|start|sync).*")
+_NO_RECORDS_TEXT = re.compile(
+    r"(?i)(?:\w+ ){0,2}(?:no|0|zero)[ _](?:more[ _])?(?:data|(?:record|result|item|row|page)s?|entries|\w+ found)"
+    r"(?:[ _](?:were )?(?:found|available|returned|left))?\.?|empty|end of \w+\.?"
+)
+_POSITION_KEY = re.compile(
+    r".*(?:prev|page|offset|first|last|link|total|count|cursor|token|before|from|start|sync).*"
+    r"|(?:is)?(?:empty|done|end|eof|finished|completed?)|endof\w+"
+)
 
 
 @dataclass
@@ -78,6 +88,26 @@ class ResponsePage:
     def digest(self) -> str:
         """Identifies the items."""
         return hashlib.sha256(json.dumps(self.items).encode()).hexdigest()[:32]
+
+    @cached_property
+    def _path_keys(self) -> set[str]:
+        return set(map(_letters_of, re.findall(r"\w+", self.path)))
+
+    @cached_property
+    def _envelope(self) -> list[tuple[str, str, Any]]:
+        return list(_envelope_fields(self.document, self._path_keys))
+
+    @cached_property
+    def _paging_fields(self) -> list[tuple[str, Any]]:
+        """The name and value of each field that is about this list of records, and not about another one."""
+        return [
+            (_letters_of(key), value)
+            for location, key, value in (self._envelope if self.path != "$" else ())
+            if all(
+                section in self._path_keys or _PAGING_SECTION.fullmatch(section)
+                for section in map(_letters_of, location.split(".")[1:-1])
+            )
+        ]
 
     def values_at(self, path: str) -> list[Any]:
         """All matches of a JSONPath."""
@@ -112,59 +142,76 @@ class ResponsePage:
         if self.response.status_code == 206 and all(key != "total" for _, key, _ in fields):
             return "its status is 206 Partial Content"
         if include_body:
-            fields += _envelope_fields(self.document)
+            fields += self._envelope
         for location, key, value in fields:
             if location.endswith(".cursors.after"):  # it marks the page's last record, whether or not more follow
                 continue
-            if hint := self._hint_in(_letters_of(key), value):
+            if (hint := self._hint_in(_letters_of(key), value)) and not self._repeats_request(key, value):
                 return f"{location} {hint}"
         return None
 
     def has_more_flag(self) -> bool:
         """Whether a field such as has_more is true."""
-        fields = _envelope_fields(self.document)
-        return any(_HAS_MORE_KEY.fullmatch(_letters_of(key)) and value is True for _, key, value in fields)
+        return any(_HAS_MORE_KEY.fullmatch(_letters_of(key)) and value is True for _, key, value in self._envelope)
+
+    def says_more_follows(self) -> bool:
+        """Whether its own has_more is true. Unlike a link, that is never set on a last page."""
+        return any(_HAS_MORE_KEY.fullmatch(key) and value is True for key, value in self._paging_fields)
+
+    def has_next_link(self) -> bool:
+        """Whether it names a next page, and does not deny that there is one."""
+        if any(_HAS_MORE_KEY.fullmatch(key) and value is False for key, value in self._paging_fields):
+            return False
+        links = [(key, value) for key, value in self._paging_fields if key.startswith("next")]
+        return bool(self.header_link()) or any(self._hint_in(key, value) for key, value in links)
 
     def says_it_is_last(self) -> bool:
         """Whether a field such as has_more is false, or one such as next is null."""
-        fields = [(_letters_of(key), value) for _, key, value in _envelope_fields(self.document)]
+        fields = [(_letters_of(key), value) for _, key, value in self._envelope]
         has_more = [value for key, value in fields if _HAS_MORE_KEY.fullmatch(key)]
         links = [value for key, value in fields if key.startswith("next") and _NEXT_PAGE_KEY.fullmatch(key)]
         return bool(has_more or links) and not any(has_more + links)
 
     def stated_totals(self) -> tuple[int, int]:
         """How many records and how many pages it says there are, under a usual name. 0 if it does not say."""
-        fields = self._header_fields()
-        if self.path != "$":
-            on_path = set(map(_letters_of, re.findall(r"\w+", self.path)))
-            for location, key, value in _envelope_fields(self.document):
-                sections = map(_letters_of, location.split(".")[1:-1])
-                if all(section in on_path or _PAGING_SECTION.fullmatch(section) for section in sections):
-                    fields.append((location, key, value))
+        fields = [(_letters_of(key), value) for _, key, value in self._header_fields()] + self._paging_fields
         numbers = [
-            (_letters_of(key), int(value))
-            for _, key, value in fields
+            (key, int(value))
+            for key, value in fields
             if isinstance(value, str) and value.isdecimal() and len(value) < 16
         ]
-        numbers = [item for item in numbers if item != ("count", len(self.items))]  # it may count only this page
-        records = max((number for key, number in numbers if _TOTAL_RECORDS_KEY.fullmatch(key)), default=0)
+        totals = [number for key, number in numbers if key != "count" and _TOTAL_RECORDS_KEY.fullmatch(key)]
+        counts = [  # a count may also be that of this page, or the size that was asked for
+            number
+            for key, number in numbers
+            if key == "count" and number != len(self.items) and not self._repeats_request(key, str(number))
+        ]
+        records = max(totals or counts, default=0)
         pages = max((number for key, number in numbers if _TOTAL_PAGES_KEY.fullmatch(key)), default=0)
         return records, pages
 
     def outline(self) -> dict[str, str]:
         """What tells a page from a notice: the fields around its records, and the values of those that are a status."""
         fields = {}
-        for location, key, value in _envelope_fields(self.document):
+        for location, key, value in self._envelope:
             name = _letters_of(key)
-            if _is_set(value) and not isinstance(value, dict) and not _POSITION_KEY.fullmatch(name):
-                is_status = _STATUS_KEY.fullmatch(name) or _MESSAGE_KEY.fullmatch(name)
-                fields[location] = value if is_status and isinstance(value, str) else ""
+            if not value or isinstance(value, dict) or _POSITION_KEY.fullmatch(name):
+                continue
+            is_status = isinstance(value, str) and (_STATUS_KEY.fullmatch(name) or _MESSAGE_KEY.fullmatch(name))
+            if not (is_status and _NO_RECORDS_TEXT.fullmatch(value)):
+                fields[location] = value if is_status else ""
         return fields
+
+    def _repeats_request(self, key: str, value: Any) -> bool:
+        """Whether a field such as `after` or `count` only repeats a filter or a page size of the request."""
+        return key in ("after", "count") and (key, value) in parse_qsl(urlsplit(self.response.url).query)
 
     def _header_fields(self) -> list[tuple[str, str, Any]]:
         """The headers, in the form of `_envelope_fields`."""
         fields = []
         for name, value in self.response.headers.items():
+            if name.lower() in _ORDINARY_HEADERS:
+                continue
             if name.lower() == "content-range" and (match := _CONTENT_RANGE.fullmatch(value.strip())):
                 fields.append((f"its header {name}", "total", match[1]))
             else:
@@ -194,17 +241,24 @@ def error_in_body(document: Any, path: str | None) -> str | None:
         return None
     if path == "$" and not all(_is_about_outcome(_letters_of(key)) for key in document):
         return None  # they are a record's own fields
-    has_records = path != "$" and any(isinstance(value, list) and value for value in _data_values(document))
+    values = _data_values(document, set(map(_letters_of, re.findall(r"\w+", path or ""))))
+    has_records = path != "$" and any(isinstance(value, list) and value for value in values)
     fields = [(key, value) for key, value in document.items() if not re.match(rf"\$\.{re.escape(key)}\b", path or "")]
     for section in ("meta", "status", "metadata"):
         if isinstance(document.get(section), dict) and not has_records:
             fields += document[section].items()
     named = [(_letters_of(key), value) for key, value in fields]
-    if any(_ERROR_CODE_KEY.fullmatch(key) and value == "0" for key, value in named):  # its message may say anything
+    codes = [value for key, value in named if _ERROR_CODE_KEY.fullmatch(key) and value and isinstance(value, str)]
+    if any(map(_NO_ERROR.fullmatch, codes)):  # its message may say anything
         named = [(key, value) for key, value in named if not _ERROR_TEXT_KEY.fullmatch(key)]
     if not any(_reports_error(key, value, has_records=has_records) for key, value in named):
         return None
     return encode_json({key: value for key, value in fields if _is_about_outcome(_letters_of(key))})
+
+
+def mentions_quota(text: str) -> bool:
+    """Whether a server's text says that a quota or a rate limit is used up."""
+    return bool(_QUOTA_TEXT.search(text))
 
 
 def _reports_error(key: str, value: Any, *, has_records: bool) -> bool:
@@ -215,21 +269,21 @@ def _reports_error(key: str, value: Any, *, has_records: bool) -> bool:
         return _is_set(value) and not (isinstance(value, str) and _NO_ERROR.fullmatch(value))
     if _SUCCESS_KEY.fullmatch(key):
         return value is False or value in ("false", "0")
-    is_status = bool(_STATUS_KEY.fullmatch(key)) and isinstance(value, str)
+    is_status = bool(_STATUS_KEY.fullmatch(key)) and isinstance(value, str) and not _NO_ERROR.fullmatch(value)
     if is_status and value.lower() == "error":
         return True
     if has_records or not (is_status or _MESSAGE_KEY.fullmatch(key)) or isinstance(value, dict):
         return False
-    return bool(_QUOTA_TEXT.search(json_as_text(value) or "") or (is_status and _FAILED_STATUS.fullmatch(value)))
+    return mentions_quota(json_as_text(value) or "") or bool(is_status and _FAILED_STATUS.fullmatch(value))
 
 
 def _is_about_outcome(key: str) -> bool:
     return any(pattern.fullmatch(key) for pattern in (_ERROR_KEY, _STATUS_KEY, _SUCCESS_KEY, _MESSAGE_KEY))
 
 
-def _data_values(document: dict[str, Any]) -> Iterator[Any]:
+def _data_values(document: dict[str, Any], path_keys: Collection[str]) -> Iterator[Any]:
     """The values at any depth outside lists, except errors and warnings."""
-    for _, key, value in _envelope_fields(document):
+    for _, key, value in _envelope_fields(document, path_keys):
         if not _ERROR_KEY.fullmatch(_letters_of(key)) and not key.startswith("warning"):
             yield value
 
@@ -303,8 +357,13 @@ def _outline(document: Any) -> str | None:
     return None
 
 
-def _envelope_fields(value: Any, path: str = "$", depth: int = 0) -> Iterator[tuple[str, str, Any]]:
-    """The path, key and value of each field outside any list, and so outside the records."""
+def _envelope_fields(
+    value: Any, path_keys: Collection[str], path: str = "$", depth: int = 0
+) -> Iterator[tuple[str, str, Any]]:
+    """The path, key and value of each field outside any list, and so outside the records.
+
+    The keys on the way to the records do not count for the depth, since GraphQL nests them deeply.
+    """
     if not isinstance(value, dict) or depth >= MAX_ENVELOPE_DEPTH:
         return
     for key, item in value.items():
@@ -318,7 +377,7 @@ def _envelope_fields(value: Any, path: str = "$", depth: int = 0) -> Iterator[tu
             for link in item:
                 if isinstance(link, dict) and "next" in (link.get("rel"), link.get("relation")):
                     yield item_path, "next", link
-        yield from _envelope_fields(item, item_path, depth + 1)
+        yield from _envelope_fields(item, path_keys, item_path, depth if _letters_of(key) in path_keys else depth + 1)
 
 
 @lru_cache(1024)

@@ -4,7 +4,7 @@ import copy
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import Any
 
@@ -14,13 +14,14 @@ from dataset_platform.config.models.rest import Pagination
 from dataset_platform.errors import SourceError
 from dataset_platform.readers.json.codec import json_as_text
 from dataset_platform.readers.shapes import JsonNumber
-from dataset_platform.sources.http_session import body_text, parse_json
+from dataset_platform.sources.http_session import body_text, parse_json, status_error
 from dataset_platform.sources.rest.client import RestClient, RestRequest
 from dataset_platform.sources.rest.page import (
     ResponsePage,
     default_records_path,
     error_in_body,
     extract_records,
+    mentions_quota,
     paginated_items,
 )
 
@@ -56,6 +57,8 @@ class Paginator:
         path: str | None,
         settings: Pagination | None,
         counts_from_one: Event,
+        *,
+        merges_rows: bool,
     ) -> None:
         """The passes over one endpoint share `counts_from_one`, so that only the first ones probe for a page 0."""
         self._client = client
@@ -63,6 +66,7 @@ class Paginator:
         self._is_configured = settings is not None
         self._settings = settings = settings or _ONE_PAGE
         self._counts_from_one = counts_from_one
+        self._merges_rows = merges_rows
         self._base_request = request
         if settings.page_size:
             self._base_request = self._with_parameter(request, settings.size_param, settings.page_size)
@@ -96,7 +100,7 @@ class Paginator:
             if page is None:
                 break
             self.is_consistent = False
-            self.bookmark = {"request": asdict(request), "position": asdict(self._position), "digest": page.digest}
+            self.bookmark = {"request": vars(request), "position": vars(self._position), "digest": page.digest}
             self._check_not_repeated(request, page)
             if previous and self._is_numbered:
                 self._check_no_overlap(previous, page)
@@ -147,16 +151,23 @@ class Paginator:
         records, pages = 0, 0
         if self._settings.check_total and self._settings.type != "none":
             records, pages = page.stated_totals()
-        if not self._is_numbered:  # tokens are stable under inserts, so a total may grow by records that never come
-            records = before.total_records or records
-            pages = before.total_pages or pages
         if self._settings.total_path:
             records = self._read_integer(page, "total_path") or 0
         if self._settings.total_pages_path:
             pages = self._read_integer(page, "total_pages_path") or 0
         self._position = replace(
-            self._position, total_records=max(before.total_records, records), total_pages=max(before.total_pages, pages)
+            self._position,
+            total_records=self._held_total(before.total_records, records, self._position.item_count, page),
+            total_pages=self._held_total(before.total_pages, pages, self.page_count, page),
         )
+
+    def _held_total(self, earlier: int, stated: int, fetched: int, page: ResponsePage) -> int:
+        """The total to hold the pull to, since records come and go while it runs."""
+        if not earlier or not page.items:  # what is added after the last records belongs to the next pull
+            return earlier or stated
+        if self._is_numbered:  # a delete shifts a record out of the pull
+            return max(earlier, stated)
+        return min(earlier, stated) if stated >= fetched else earlier
 
     @property
     def _is_numbered(self) -> bool:
@@ -231,16 +242,19 @@ class Paginator:
         try:
             response = self._client.send(request)
             status = response.status_code
-            may_end = previous is not None and self._may_end_with(status, previous)
-            if may_end and (status in _PAST_THE_END_STATUSES or status == self._settings.end_status != 200):
-                return None
+            fix = f"If that is how the API ends its pages, set {_SETTING}.end_status: {status}."
+            if previous and (status in _PAST_THE_END_STATUSES or status == self._settings.end_status != 200):
+                if status >= 400 and mentions_quota(body_text(response)):
+                    raise status_error(response, self._context)
+                if self._may_end_with(status, previous):
+                    return None
+                raise status_error(response, self._context, fix if self._is_numbered else None)
             self.is_not_found = previous is None and status in _NOT_FOUND_STATUSES
             self._client.raise_for_status(response)
             page = self._parse(response, self._position.path)
             if previous and not page.items and (difference := self._difference_from_earlier_pages(page)):
-                if may_end:
+                if self._may_end_with(status, previous):
                     return None
-                fix = f"If that is how the API ends its pages, set {_SETTING}.end_status: {status}."
                 raise self._context.error(
                     f"an empty page {difference}, so it may not be the end", fix, body_text(response)
                 )
@@ -266,12 +280,15 @@ class Paginator:
         if status == self._settings.end_status:
             return True
         position = self._position
-        if position.total_records and position.item_count >= position.total_records:
+        has_all_records = position.total_records > 0 and position.item_count == position.total_records
+        if has_all_records and self._settings.total_path:
             return True
         if not self._is_numbered or self._server_tells_end or previous.has_more_flag():
             return False
-        has_all_pages = position.total_pages > 0 and position.page_count >= position.total_pages
-        return has_all_pages or self._is_short(previous) or previous.says_it_is_last()
+        has_all_pages = position.total_pages > 0 and position.page_count == position.total_pages
+        if previous.has_next_link():  # then the server may have capped the first page, or count only its records
+            return position.page_count > 1 and (has_all_records or has_all_pages or self._is_short(previous))
+        return has_all_records or has_all_pages or self._is_short(previous) or previous.says_it_is_last()
 
     def _is_short(self, page: ResponsePage) -> bool:
         """A server may cap the page size, so the earlier pages tell best how long a full one is."""
@@ -367,12 +384,17 @@ class Paginator:
             self._counts_from_one.set()
 
     def _check_no_overlap(self, previous: ResponsePage, page: ResponsePage) -> None:
-        """Fail if a record with an id ends one page and starts the next. Records without an id may really be equal."""
-        if not previous.items or not page.items:
+        """Fail if records with an id end one page and start the next. Records without an id may really be equal.
+
+        Repeats are harmless if rows are merged by their key, but a single one may come from offsets that start at 1.
+        """
+        first = page.items[0] if page.items else None
+        if not isinstance(first, dict) or "id" not in first or first not in previous.items:
             return
-        last = previous.items[-1]
-        if isinstance(last, dict) and "id" in last and last == page.items[0]:
-            reason = f"page {self.page_count + 1} starts with the last record of the page before"
+        repeated = previous.items[previous.items.index(first) :]
+        if repeated == page.items[: len(repeated)] and (len(repeated) == 1 or not self._merges_rows):
+            records = "record" if len(repeated) == 1 else "records"
+            reason = f"page {self.page_count + 1} starts with the last {records} of the page before"
             fix = f"If its offsets start at 1, set {_SETTING}.first_offset. Otherwise its records moved meanwhile."
             raise self._context.transient_error(reason, fix)
 
@@ -381,7 +403,13 @@ class Paginator:
         context = self._context
         settings = self._settings
         ended_at_empty_page = self._is_numbered and not last_page.items and not self._server_tells_end
-        if self._has_more(last_page) or (ended_at_empty_page and last_page.has_more_flag()):
+        follows_server = not self._is_numbered and settings.type != "none"
+        has_lost_token = follows_server and self.page_count > 1 and not settings.has_more_path
+        if (
+            self._has_more(last_page)
+            or (ended_at_empty_page and last_page.has_more_flag())
+            or (has_lost_token and last_page.says_more_follows() and self._next_request(last_page) is None)
+        ):
             reason = f"page {self.page_count} says that more follows, and gives no way to it"
             raise context.error(reason, _CHECK_SETTING)
 
@@ -389,7 +417,6 @@ class Paginator:
             self._check_totals(last_page)
 
         # A wrong next_path or type looks just like an API that has only one page.
-        follows_server = not self._is_numbered and settings.type != "none"
         may_be_misconfigured = follows_server and not settings.has_more_path and self.page_count == 1
         needs_hints = may_be_misconfigured or not self._is_configured
         if needs_hints and (hint := last_page.hint_of_more_pages(include_body=last_page.path != "$")):

@@ -21,9 +21,11 @@ def window_bounds(window: Window, options: ExtractOptions, timezone: str) -> Ite
     first = datetime.fromisoformat(window.start)
     start = first if first.tzinfo else first.replace(tzinfo=zone)
     if options.since and (since := _as_time(options.since.value, window, zone)):
+        since -= _zone_margin(options.since.value, window)
         start = since if options.is_range else max(start, since)
     last = datetime.now(UTC)
     if options.until is not None and (until := _as_time(options.until, window, zone)):
+        until += _zone_margin(options.until, window)
         is_day = not isinstance(options.until, datetime | int)
         last = min(last, until + _DAY - timedelta(seconds=1) if is_day else until)
 
@@ -38,6 +40,11 @@ def window_bounds(window: Window, options: ExtractOptions, timezone: str) -> Ite
         end = next_start - _DAY if window.has_dates and window.inclusive else next_start
         yield {"start": _written(start, window, zone), "end": _written(end, window, zone)}
         start = next_start
+
+
+def _zone_margin(value: int | date | datetime, window: Window) -> timedelta:
+    """The API may count days in another time zone, so a point in time may be on its previous or next day."""
+    return _DAY if window.has_dates and isinstance(value, datetime) and value.tzinfo else timedelta()
 
 
 def _as_time(value: int | date | datetime, window: Window, zone: ZoneInfo) -> datetime | None:

@@ -2,6 +2,7 @@ import json
 import random
 import re
 import threading
+import time
 from types import SimpleNamespace
 
 import polars as pl
@@ -151,6 +152,12 @@ def test_a_personal_value_of_the_parent_is_in_no_message_and_stays_personal(proj
     assert personal_columns(ProjectConfig(project.root).dataset(project.id)) == {"parent_email"}
 
 
+def test_a_server_cannot_repeat_a_personal_value_into_a_report(project, api, tracker):
+    tracker.refresh()
+    api(lambda call: Reply(call.path.upper(), 400), parent="issues", endpoint="/users/{parent.email}")
+    assert "EXAMPLE" not in project.refresh_fails()
+
+
 def test_a_child_inherits_sensitivity_and_needs_a_grant(project, tracker):
     tracker.parent.pulls("rest", {"sensitivity": "restricted"}, endpoint="/issues")
     assert project.dataset.config.sensitivity == "restricted"
@@ -243,3 +250,26 @@ def test_an_erasure_in_the_parent_reaches_the_child(project, tracker):
     assert tracker.refresh() == [8]
     project.dataset.reload()
     assert project.rows("id") == [(3,), (4,), (5,)]
+
+
+def test_many_calls_at_a_time_get_through_a_rate_limit(project, api, monkeypatch):
+    """Each wait earns the client one request, which the other calls must not take from the one that waited."""
+    allowance = threading.Semaphore(1)
+
+    def wait(seconds):
+        time.sleep(0.01)
+        allowance.acquire(blocking=False)
+        allowance.release()
+
+    def answer(call):
+        if not allowance.acquire(blocking=False):
+            return Reply("", 429, {"Retry-After": "1"})
+        return [{"number": number} for number in range(40)] if call.path == "/v1/issues" else [{"path": call.path}]
+
+    monkeypatch.setattr("dataset_platform.connections.context.sleep", wait)
+    api(answer, parent="issues", endpoint=COMMENTS)
+    issues = project.other("issues")
+    issues.pulls("rest", endpoint="/issues")
+    issues.refreshes()
+    project.refreshes()
+    assert len(set(project.rows("path"))) == 40

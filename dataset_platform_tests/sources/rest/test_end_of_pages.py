@@ -27,7 +27,7 @@ def pages(*replies):
         ({"status": "ok", "data": None}, "no list of records"),
         ({}, "no list of records"),
         (Reply("", 204), "end_status: 204"),
-        (Reply("", 404), "404"),
+        (Reply("", 404), "end_status: 404"),
     ],
 )
 def test_a_page_unlike_the_others_does_not_end_the_pull(project, api, second, words):
@@ -48,6 +48,14 @@ def test_a_page_unlike_the_others_does_not_end_the_pull(project, api, second, wo
         (({"data": [ONE, TWO, THREE], "id": "a"}, {"data": [], "id": "b", "previous": "/1"}), {}),
         (({"data": [ONE, TWO, THREE], "total": 99}, {"data": []}), {"check_total": False}),
         (({"data": [ONE, TWO, THREE], "summary": {"total": 99}}, {"data": []}), {}),
+        (({"data": [ONE, TWO, THREE], "total": 3}, {"data": [], "total": 4}), {}),
+        (({"data": [ONE, TWO, THREE], "paging": {"count": 100, "total": 3}}, {"data": []}), {}),
+        (({"data": [ONE, TWO, THREE], "count": 9}, {"data": [], "count": 9}), {"page_size": 9, "size_param": "count"}),
+        (({"data": [ONE, TWO, THREE], "totalValue": 1200}, {"data": []}), {}),
+        (({"data": [ONE, TWO, THREE], "message": "Success"}, {"data": [], "message": "No records found."}), {}),
+        (({"data": [ONE, TWO, THREE], "status": "OK"}, {"data": [], "status": "ZERO_RESULTS"}), {}),
+        (({"data": [ONE, TWO, THREE], "status": "NO_ERROR"}, {"data": [], "status": "NO_ERROR"}), {}),
+        (({"data": [ONE, TWO, THREE], "empty": False, "took": 0}, {"data": [], "empty": True, "took": 2}), {}),
     ],
 )
 def test_ordinary_ends_are_no_failures(project, api, replies, settings):
@@ -69,6 +77,62 @@ def test_ordinary_ends_are_no_failures(project, api, replies, settings):
 def test_a_total_that_any_page_states_is_held_to(project, api, replies):
     api(pages(*replies), pagination=PAGE)
     assert "its pages end after" in project.refresh_fails()
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        ({"data": [ONE], "next": "/orders?page=2"}, Reply("", 400)),
+        ([ONE], Reply({"error": "Daily quota exceeded"}, 400)),
+        ({"data": [ONE], "code": 0, "next": "/orders?page=2"}, {"data": [], "code": 17}),
+    ],
+)
+def test_a_short_page_does_not_excuse_every_error(project, api, replies):
+    api(pages(*replies), pagination=PAGE | {"page_size": 100})
+    assert "That was page 2" in project.refresh_fails()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        ({"total": 1}, Reply("", 400), "400"),
+        ({}, {"data": [TWO], "has_more": True}, "gives no way to it"),
+        ({"total": 4}, {"data": [TWO], "total": 3}, "2 of 3"),
+    ],
+)
+def test_tokens_that_end_early_fail_the_pull(project, api, first, second, words):
+    first = first | {"data": [ONE], "next": "b"}
+    api(lambda call: second if call.query else first, pagination={"type": "cursor", "next_path": "$.next"})
+    assert words in project.refresh_fails()
+
+
+@pytest.mark.parametrize(("before", "after"), [(3, 2), (2, 3)])
+def test_records_may_come_and_go_between_tokens(project, api, before, after):
+    first = {"data": [ONE], "next": "b", "total": before}
+    second = {"data": [TWO], "total": after}
+    api(lambda call: second if call.query else first, pagination={"type": "cursor", "next_path": "$.next"})
+    project.refreshes()
+    assert project.rows() == [(1,), (2,)]
+
+
+def test_several_records_that_shift_to_the_next_page_are_not_doubled(project, api):
+    answer = pages([ONE, TWO, THREE], [TWO, THREE, {"id": 4}], [])
+    api(answer, pagination=PAGE)
+    assert "starts with the last records" in project.refresh_fails()
+    api(answer, dataset={"load": {"key": "id"}}, pagination=PAGE, cursor="id")
+    project.refreshes()
+    assert project.rows() == [(1,), (2,), (3,), (4,)]
+
+
+def test_a_deeply_nested_graphql_connection_shows_that_there_is_more(project, api):
+    issues = {"nodes": [ONE], "pageInfo": {"hasNextPage": True}}
+    api(lambda _: {"data": {"repository": {"issues": issues}}}, path="$.data.repository.issues.nodes")
+    assert "one page of several" in project.refresh_fails()
+
+
+def test_a_filter_that_the_response_repeats_is_no_token(project, api):
+    api(lambda call: {"data": [ONE], "filters": call.query}, params={"after": "2025-01-01"})
+    project.refreshes()
 
 
 def test_a_server_that_caps_the_page_size_has_no_short_page(project, api):
@@ -101,6 +165,7 @@ def test_further_signs_of_more_pages(project, api, reply):
         {"data": [ONE], "error": {"code": 0, "message": "fine"}, "errcode": "0", "errmsg": "ok"},
         {"data": [ONE], "status": "failed"},
         {"data": [ONE], "errorCode": 0, "errorMessage": "Operation completed"},
+        {"data": [ONE], "errorCode": "000000", "errorMessage": "Operation completed"},
         Reply([ONE], 206, {"Content-Range": "0-0/1"}),
     ],
 )

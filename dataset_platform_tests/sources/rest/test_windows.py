@@ -63,3 +63,18 @@ def test_windows_span_the_wanted_range_across_a_change_of_clocks(window, expecte
     options = ExtractOptions(since=Watermark(datetime(2025, 3, 29, 12), datetime.now(UTC)), until=date(2025, 3, 31))
     bounds = window_bounds(Window.model_validate(window | {"step": "2d"}), options, "Europe/Paris")
     assert [(each["start"], each["end"]) for each in bounds] == expected
+
+
+def test_an_api_that_counts_days_in_its_own_time_zone_loses_no_rows(project, api):
+    day = date.today() - timedelta(days=3)
+    rows = [{"id": 1, "at": f"{day}T23:30:00-05:00"}]
+
+    def answer(call):
+        return [row for row in rows if call.query["from"] <= row["at"][:10] <= call.query["to"]]
+
+    window = {"start": str(day - timedelta(days=9)), "step": "7d"}
+    api(answer, params={"from": "{start}", "to": "{end}"}, window=window, cursor="at")
+    project.refreshes()
+    rows.append({"id": 2, "at": f"{day}T23:50:00-05:00"})
+    project.refreshes()
+    assert project.rows("id") == [(1,), (2,)]
