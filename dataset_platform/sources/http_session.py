@@ -5,11 +5,14 @@ import time
 from collections.abc import Callable, Collection
 from functools import lru_cache, partial
 from http.client import responses as status_phrases
+from threading import Lock
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
+from requests.cookies import RequestsCookieJar, merge_cookies
+from requests.structures import CaseInsensitiveDict
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
@@ -17,7 +20,7 @@ from dataset_platform import log
 from dataset_platform.config.models.connections.apis import HttpConnection
 from dataset_platform.config.network import is_remote_http
 from dataset_platform.connections.certificates import configured_ca_file, https_ca_file
-from dataset_platform.connections.context import ConnectionContext
+from dataset_platform.connections.context import ConnectionContext, TransientError
 from dataset_platform.errors import SourceError
 from dataset_platform.readers.json.codec import JSON_DECODER
 from dataset_platform.sources.rate_limit import wait_for_turn
@@ -45,10 +48,12 @@ class HttpSession(requests.Session):
         super().__init__()
         self.context = context
         self.retry_statuses = retry_statuses
-        self.auth = lambda request: request  # otherwise ~/.netrc would override the connection's credentials
         self.headers["User-Agent"] = "dataset-platform"
         self._ca_file = configured_ca_file(context) or https_ca_file()
         self._environment_settings: dict[str, Any] = {}
+        self._retry_lock = Lock()
+        self._was_throttled = False
+        self._is_closed = False
         for scheme in _DEFAULT_PORTS:
             self.mount(f"{scheme}://", HTTPAdapter(pool_maxsize=MAX_IDLE_CONNECTIONS))
 
@@ -67,7 +72,23 @@ class HttpSession(requests.Session):
         if origin.startswith("http://") and not is_remote_http(origin):
             options["proxies"] = {"no_proxy": urlsplit(url).hostname}  # a proxy would get local traffic unencrypted
         attempt = partial(self._request_once, method, url, answers, *arguments, **options)
-        return self.context.retry(attempt) if retries else attempt()
+        return self._with_retries(attempt) if retries else attempt()
+
+    def close(self) -> None:
+        self._is_closed = True
+        super().close()
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        """Unlike requests' own, it takes no login from ~/.netrc, and skips the merging of settings that we lack."""
+        prepared = requests.PreparedRequest()
+        prepared.prepare_method(request.method)
+        prepared.prepare_url(request.url or "", request.params or "")
+        headers = CaseInsensitiveDict[Any]([*self.headers.items(), *request.headers.items()])
+        prepared.prepare_headers({name: value for name, value in headers.items() if value is not None})
+        if self.cookies:
+            prepared.prepare_cookies(merge_cookies(RequestsCookieJar(), self.cookies))
+        prepared.prepare_body(request.data or None, request.files, request.json)
+        return prepared
 
     def merge_environment_settings(self, url: Any, *arguments: Any, **options: Any) -> Any:
         """Once for each server, since looking up the proxies takes as long as the rest of a request."""
@@ -78,6 +99,37 @@ class HttpSession(requests.Session):
 
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Disabled, or requests would read a redirect's body without a size limit."""
+
+    def _with_retries(self, attempt: Callable[[], requests.Response]) -> requests.Response:
+        """Once the server has throttled us, the other threads wait while one request is retried.
+
+        Otherwise they would use up each new allowance of a rate limit, and that request would run out of retries.
+        """
+        with self._retry_lock:
+            pass
+        try:
+            return attempt()
+        except TransientError as error:
+            failures = [error]
+        failed_at = time.monotonic()
+
+        def next_attempt() -> requests.Response:
+            if self._is_closed:
+                raise self.context.error("the pull has ended")
+            if failures:
+                raise failures.pop()
+            return attempt()
+
+        if not self._was_throttled:
+            return self.context.retry(next_attempt)
+        if not self._retry_lock.acquire(blocking=False):
+            self._retry_lock.acquire()
+            if self.context.retries and time.monotonic() - failed_at > (failures[0].retry_after or 0):
+                failures.clear()  # it has waited already
+        try:
+            return self.context.retry(next_attempt)
+        finally:
+            self._retry_lock.release()
 
     def _request_once(
         self, method: str, url: str, answers: Collection[int], *arguments: Any, **options: Any
@@ -105,6 +157,8 @@ class HttpSession(requests.Session):
         log.debug("http response", connection=context.name, status=response.status_code, bytes=len(response.content))
         is_throttled = response.status_code == 403 and _is_rate_limited(response)
         if is_throttled or (response.status_code in self.retry_statuses and response.status_code not in answers):
+            if is_throttled or response.status_code == 429:
+                self._was_throttled = True
             reason = f"{server} answered {status_text(response)}"
             raise context.transient_error(reason, detail=body_text(response), retry_after=retry_after(response))
         return response

@@ -29,8 +29,10 @@ JSON_DECODER = json.JSONDecoder(
 
 def encode_json(value: Any) -> str:
     """The inverse of JSON_DECODER, without spaces."""
+    if type(value) is str:
+        return json.encoder.encode_basestring(value)
     if type(value) is dict:
-        return "{" + ",".join(f"{encode_json(key)}:{encode_json(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join([f"{encode_json(key)}:{encode_json(item)}" for key, item in value.items()]) + "}"
     if type(value) is list:
         return "[" + ",".join(map(encode_json, value)) + "]"
     if type(value) is bool:
