@@ -13,6 +13,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -284,10 +285,22 @@ class ProjectConfig:
     def lake(self) -> StoragePath:
         """The folder or bucket that holds the environment's own tables."""
         lake = self._open_lake()
-        if self.production and _overlap(lake, self.production.lake):
-            key = f"environments.{self.environment_name}.storage"
-            raise ConfigError(f"{key} overlaps production's lake. A development environment needs its own.")
+        for name, other in self._lakes_with_real_data().items():
+            if _overlap(lake, other):
+                key = f"environments.{self.environment_name}.storage"
+                raise ConfigError(f"{key} overlaps the lake of {name}. A development environment needs its own.")
         return lake.read_only() if self._is_read_only else lake
+
+    def _lakes_with_real_data(self) -> dict[str, StoragePath]:
+        """For a development environment, the lakes that it must stay out of, by the name of their environment."""
+        if self.production is None:
+            return {}
+        lakes = {self.production.environment_name: self.production.lake}
+        names = [BASE, *(name for name, section in self.platform.environments.items() if not section.development)]
+        for name in set(names) - set(lakes):
+            with suppress(ConfigError):  # its variables have no value here
+                lakes[name] = self.in_environment(name).lake
+        return lakes
 
     def _open_lake(self) -> StoragePath:
         setting = self.platform.storage

@@ -15,7 +15,10 @@ from dataset_platform.text import did_you_mean
 
 def chosen_environment(root: Path) -> str:
     """The name in DSP_ENV, which the project's .env file may set too."""
-    return variable_value(ENVIRONMENT_VARIABLE, root) or BASE
+    try:
+        return variable_value(ENVIRONMENT_VARIABLE, root) or BASE
+    except PermissionError:  # only the service manager may read that file, and it has set the variables
+        return BASE
 
 
 def platform_in(
@@ -52,6 +55,11 @@ def _validate_environment(name: str, base: PlatformConfig, merged: PlatformConfi
     section = base.environments[name]
     path = ("environments", name)
     candidates = [BASE, *(other for other, config in base.environments.items() if not config.development)]
+    # A development lake loses its tables to erasures elsewhere, so a forgotten key must not make one.
+    if name != "dev" and "development" not in section.model_fields_set:
+        yield path, "needs development: false if it holds real data, or development: true if its tables are disposable"
+    elif section.development and len(candidates) > 1 and "production" not in section.model_fields_set:
+        yield path, f"needs production: the one of {', '.join(candidates)} whose tables and erasures it follows"
     if section.production not in candidates:
         advice = did_you_mean(section.production, candidates)
         yield (*path, "production"), f"must be {BASE}, or an environment with development: false.{advice}"

@@ -20,7 +20,7 @@ _EFFECT_WORDING: dict[Effect, str] = {
     "alerts": "send alerts",
     "masking_in_place": "mask a database in place",
     "replication": "use replication slots or publications",
-    "token_rotation": "use a refresh token that may rotate",
+    "token_rotation": "use production's refresh token",
     "source_files": "move or delete source files",
 }
 EnvironmentName = Annotated[
@@ -38,9 +38,11 @@ class EnvironmentConfig(Section):
     connections: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Overrides the top level's, key by key. A connection of another type inherits only `sensitivity`."""
     development: bool = True
-    """Whether it reads production's tables where it has none, and has no effects outside its lake."""
+    """Whether it reads production's tables where it has none, and has no effects outside its lake. Only `dev` may
+    leave it out."""
     production: EnvironmentName = BASE
-    """The environment whose tables and erasures a development environment follows. `base` is the top level."""
+    """The environment whose tables and erasures a development environment follows. `base` is the top level.
+    Required if any environment has `development: false`."""
     allow: tuple[Effect, ...] = ()
     """The effects that a development environment has all the same."""
 
@@ -70,8 +72,13 @@ class Environment:
 
     def require(self, effect: Effect) -> None:
         """For an effect that the user has asked for. Raises ConfigError if it is not allowed."""
-        if not self.allows(effect):
-            raise ConfigError(
-                f"The environment {self.name} does not {_EFFECT_WORDING[effect]}. "
-                f"To let it, give it targets of its own, and add {effect} to environments.{self.name}.allow."
+        if self.allows(effect):
+            return
+        section = f"environments.{self.name}"
+        fix = f"To let it, give it targets of its own, and add {effect} to {section}.allow."
+        if effect == "token_rotation":  # allowing a token that rotates would end production's login
+            fix = (
+                f"Give it its own refresh_token in {section}.connections. "
+                f"Only if the server never replaces that token, add {effect} to {section}.allow."
             )
+        raise ConfigError(f"The environment {self.name} does not {_EFFECT_WORDING[effect]}. {fix}")

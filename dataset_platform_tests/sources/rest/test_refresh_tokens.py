@@ -171,7 +171,7 @@ def test_an_interruption_during_the_exchange_loses_nothing(project, provider):
 
 
 def test_a_development_environment_spends_only_a_token_of_its_own(project, provider):
-    own = {"connections": {"c": {"auth": {"refresh_token": "${DEV_REFRESH}"}}}}
+    own = {"development": True, "connections": {"c": {"auth": {"refresh_token": "${DEV_REFRESH}"}}}}
     add_to_platform(project, environments={"dev": {}, "own": own})
     project.refreshes()
 
