@@ -244,4 +244,7 @@ def plan(project: ProjectConfig, caller: Caller, base: str | None = None, *, cou
     from dataset_platform.planning.against_ref import plan_against_ref
 
     against_ref = plan_against_ref(project, base)
-    return with_row_counts(against_ref, plan(project, caller)) if count_rows else against_ref
+    if not count_rows:
+        return against_ref
+    # A development table may have the change already, and would hide what a merge does.
+    return with_row_counts(against_ref, plan(project.production or project, caller))

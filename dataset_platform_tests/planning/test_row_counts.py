@@ -134,6 +134,18 @@ def test_a_development_environment_plans_against_the_tables_that_it_reads(chain)
     assert open_project(chain.root, env="dev").dataset("clean").diff().rows == changes_of(planned, "clean").diff.rows
 
 
+def test_a_pull_request_is_counted_in_production_although_development_has_the_change(chain):
+    platform = (chain.root / "platform.yaml").read_text()
+    chain.write("platform.yaml", platform + "environments: {dev: {}}\n")
+    commit(chain.root)
+    query(chain, "clean", CHANGED, load={"mode": "replace", "key": ["id"]})
+    assert open_project(chain.root, env="dev").dataset("clean").refresh().ok
+    files = contents(chain.root / "lake")
+    planned = api.authoring.plan(ProjectConfig(chain.root, "dev"), api.Caller.user("cli"), "HEAD", count_rows=True)
+    assert (counts(planned, "clean"), counts(planned, "totals")) == ((0, 1, 1), (0, 1, 1))
+    assert contents(chain.root / "lake") == files
+
+
 @pytest.mark.slow
 def test_a_lake_in_an_object_store_is_only_read(project, s3):
     project.write("platform.yaml", yaml.safe_dump(storage_settings(s3, "lake")))
