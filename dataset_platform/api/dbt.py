@@ -1,6 +1,7 @@
 """Datasets as sources of dbt: declaring them, and reading them from dbt-duckdb's plugin."""
 
 from dataset_platform.api.caller import Caller
+from dataset_platform.api.environments import follow_erasures
 from dataset_platform.catalog.dbt import VIEW_PREFIX as VIEW_PREFIX
 from dataset_platform.catalog.dbt import dataset_for_space
 from dataset_platform.catalog.dbt import dbt_sources as dbt_sources
@@ -16,7 +17,7 @@ from dataset_platform.store.snapshot import table_to_read
 
 def open_source(project: ProjectConfig, caller: Caller, dataset_id: str, space: str | None) -> InputTable:
     """The table's current version, checked and audited as for a query. Raises PlatformError if there is no table."""
-    dataset = dataset_for_space(project, dataset_id, space)
+    dataset = dataset_for_space(follow_erasures(project), dataset_id, space)
     audit_read("query", [dataset], caller.started_by, "dbt")
     table = InputTable(dataset, table_to_read(dataset), DerivedInput())
     _ = table.arrow_files  # so that it fails now, and not in every cursor

@@ -1,6 +1,7 @@
 """Keeps the people whom production has erased out of development lakes."""
 
 import logging
+from collections.abc import Collection
 from contextlib import suppress
 
 from dataset_platform.config.models.environments import BASE
@@ -8,7 +9,8 @@ from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError, describe_error
 from dataset_platform.loading.request import user_trigger
 from dataset_platform.sources.derived.function_access import environment_of_running_function
-from dataset_platform.store.erasure_log import read_erasure_log
+from dataset_platform.storage.path import StoragePath
+from dataset_platform.store.erasure_log import came_from, read_erasure_log
 
 _log = logging.getLogger(__name__)
 
@@ -26,25 +28,50 @@ def follow_erasures(project: ProjectConfig) -> ProjectConfig:
 def reach_development_lakes(project: ProjectConfig) -> list[str]:
     """After an erasure, do that at once for the development lakes that this machine reaches. Returns notes."""
     notes = []
-    for name, section in project.platform.environments.items():
-        if section.development and section.production == project.environment_name:
-            try:
-                dropped = _drop_outdated_tables(ProjectConfig(project.root, name))
-            except (PlatformError, OSError) as error:
-                notes.append(f"The lake of {name} follows this erasure on its next use. {describe_error(error)}")
-            else:
-                notes += [f"The environment {name} lost its table {table}." for table in dropped]
+    for name in _development_environments(project):
+        try:
+            dropped = _drop_outdated_tables(ProjectConfig(project.root, name))
+        except (PlatformError, OSError) as error:
+            notes.append(f"The lake of {name} follows this erasure on its next use. {describe_error(error)}")
+        else:
+            notes += [f"The environment {name} lost its table {table}." for table in dropped]
     return notes
+
+
+def development_losses(project: ProjectConfig, keys: Collection[str]) -> list[str]:
+    """Before an erasure that logs these keys, warnings about the development tables that this machine reaches."""
+    warnings = []
+    for name in _development_environments(project):
+        with suppress(PlatformError, OSError):  # the erasure's notes say why
+            folders = _table_folders(project.in_environment(name))
+            if tables := ", ".join(folder.name for folder in folders if came_from(folder, keys)):
+                warnings.append(f"The environment {name} may hold the person too, so it loses its tables: {tables}.")
+    return warnings
+
+
+def _development_environments(project: ProjectConfig) -> list[str]:
+    """The names of those whose production this is."""
+    return [
+        name
+        for name, section in project.platform.environments.items()
+        if section.development and section.production == project.environment_name
+    ]
+
+
+def _table_folders(project: ProjectConfig) -> list[StoragePath]:
+    return [folder for folder in sorted(project.lake.glob("*")) if not folder.name.startswith("_")]
 
 
 def _drop_outdated_tables(project: ProjectConfig) -> list[str]:
     from dataset_platform.lifecycle.drop_rename import drop_dataset, finish_drops
 
-    if project.production is None or not (folders := sorted(project.lake.glob("*"))):
+    if project.production is None:
         return []
-    erasures = read_erasure_log(project.production.lake)
-    outdated = [folder for folder in folders if not folder.name.startswith("_") and erasures.outdates(folder)]
+    finish_drops(project.lake)
+    folders = _table_folders(project)
+    if not folders:
+        return []
+    outdated = list(filter(read_erasure_log(project.production.lake).outdates, folders))
     for folder in outdated:
         drop_dataset(folder, user_trigger("python"))
-    finish_drops(project.lake)
     return [folder.name for folder in outdated]

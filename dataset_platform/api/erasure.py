@@ -5,15 +5,17 @@ from pathlib import Path
 
 from dataset_platform.api.caller import Caller, finish, send_alerts
 from dataset_platform.api.changes import run_change
-from dataset_platform.api.environments import reach_development_lakes
+from dataset_platform.api.environments import development_losses, reach_development_lakes
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.lifecycle.erasure import commands
 from dataset_platform.lifecycle.erasure import unblock as unblocking
 from dataset_platform.lifecycle.erasure.criteria import SqlCriteria
 from dataset_platform.lifecycle.erasure.person import PersonResult, PersonSearch
 from dataset_platform.lifecycle.erasure.run import ErasureRun
+from dataset_platform.store.erasure_log import EVERY_TABLE
 from dataset_platform.store.ledger.blocklist import BlocklistEntry
 from dataset_platform.store.reports.report import Message, Report
+from dataset_platform.store.snapshot import Snapshot
 
 
 def erase(dataset: DatasetSpec, caller: Caller, where: str) -> Report:
@@ -25,8 +27,9 @@ def erase(dataset: DatasetSpec, caller: Caller, where: str) -> Report:
         dry_run.check()
         if caller.confirm:
             plan = dry_run.plan()
-            if dry_run.may_change_anything:
-                caller.ask(plan.text)
+            losses = development_losses(dataset.project, [dataset.id, Snapshot(dataset.table_folder).table_id])
+            if dry_run.may_change_anything or losses:
+                caller.ask("\n".join([plan.text, *losses]))
     report = commands.erase(dataset, caller.request(), criteria, plan)
     report.notes += map(Message.plain, _notes_on_environments(dataset.project))
     return finish(dataset, caller, report)
@@ -36,7 +39,8 @@ def erase_person(project: ProjectConfig, caller: Caller, tag: str, value: str) -
     """Erase, in every dataset, the rows that have the value in a column with the tag."""
     search = PersonSearch(project, caller.request(), tag, value)
     if caller.confirm:
-        caller.ask(search.describe_erasure())
+        lines = [search.describe_erasure(), *development_losses(project, [EVERY_TABLE])]
+        caller.ask("\n".join(filter(None, lines)))
     result = search.erase()
     result.notes += _notes_on_environments(project)
     for dataset in project.datasets()[0]:
@@ -52,7 +56,10 @@ def _notes_on_environments(project: ProjectConfig) -> list[str]:
 
 def export_person(project: ProjectConfig, caller: Caller, tag: str, value: str, output: Path) -> PersonResult:
     """Write the rows that `erase_person` would erase to a JSON file."""
-    return PersonSearch(project, caller.request(), tag, value).export(output)
+    result = PersonSearch(project, caller.request(), tag, value).export(output)
+    if project.environment.is_development:
+        result.notes.append(f"This searched only the tables of {project.environment_name}, and not production's.")
+    return result
 
 
 def dismiss_erasures(dataset: DatasetSpec, caller: Caller, erasure_id: str | None) -> list[str]:

@@ -12,6 +12,7 @@ from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError
 from dataset_platform.lifecycle.change import new_report
+from dataset_platform.loading.production import note_sources
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.store.pending_commit import PendingCommit
@@ -38,6 +39,8 @@ def check_table(
 
     def attempt() -> None:
         report = transaction.report
+        if production := dataset.project.production:  # the report may quote production's rows
+            note_sources(dataset, production)
         context = _stored_table_context(dataset, transaction.workspace)
         rows_before = 0
         if any(rule.kind == "max_change" for rule in rules):

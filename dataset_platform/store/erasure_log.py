@@ -76,6 +76,11 @@ def stamp_table(project: ProjectConfig, dataset_id: str, source_ids: Sequence[st
     (project.lake / dataset_id / STAMP_FILE).write_atomically(json.dumps(stamp).encode())
 
 
+def came_from(table_folder: StoragePath, keys: Iterable[str]) -> bool:
+    """Whether an erasure that logs these keys would outdate this development table."""
+    return not _read_stamp(table_folder).keys().isdisjoint(key.lower() for key in keys)
+
+
 def _read_stamp(table_folder: StoragePath) -> dict[str, str]:
     """Empty for a table that no development environment has loaded."""
     try:

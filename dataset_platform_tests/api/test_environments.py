@@ -6,13 +6,15 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 
 import dagster as dg
 import pytest
 import yaml
 from fastapi.testclient import TestClient
 
-from dataset_platform import ConfigError, build_definitions, open_project
+from dataset_platform import ConfigError, api, build_definitions, open_project
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.connections.context import connection_context
 from dataset_platform.db.engine import open_for_writing
@@ -97,8 +99,42 @@ def test_a_development_lake_cannot_overlap_production(project, storage):
     project.loads(PEOPLE)
     (project.root / "link").symlink_to("lake")
     configure(project, environments={"dev": {"storage": storage}})
-    with pytest.raises(ConfigError, match="overlaps production"):
+    with pytest.raises(ConfigError, match="overlaps the lake of base"):
         open_project(project.root, env="dev").dataset("d").refresh()
+
+
+@pytest.mark.parametrize(
+    ("dev_section", "owner"),
+    [({"production": "base", "storage": "lake-live"}, "live"), ({"production": "live", "storage": "./lake"}, "base")],
+)
+def test_a_development_lake_cannot_overlap_any_lake_with_real_data(project, dev_section, owner):
+    configure(project, environments={"live": {"development": False}, "dev": dev_section})
+    with pytest.raises(ConfigError, match=f"overlaps the lake of {owner}"):
+        open_project(project.root, env="dev").dataset("d").refresh()
+
+
+def test_a_forgotten_key_neither_makes_real_data_disposable_nor_hides_its_erasures(project):
+    project.loads(PEOPLE)
+    configure(project, environments={"prod": {"storage": "real"}})
+    with pytest.raises(ConfigError, match=r"environments\.prod: needs development: false"):
+        open_project(project.root, env="prod").dataset("d").load(project.write("a.csv", PEOPLE))
+    assert not (project.root / "real").exists()
+    configure(project, environments={"prod": {"development": False}, "dev": None})
+    with pytest.raises(ConfigError, match="needs production: the one of base, prod"):
+        ProjectConfig(project.root).validate()
+
+
+def test_production_needs_no_permission_to_read_the_env_file(project, monkeypatch):
+    project.write(".env", "TOKEN=a\n")
+    read_bytes = Path.read_bytes
+
+    def read_unless_secret(path):
+        if path.name == ".env":
+            raise PermissionError
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", read_unless_secret)
+    project.loads(PEOPLE)
 
 
 def test_an_override_changes_removes_or_replaces_settings(project):
@@ -359,6 +395,45 @@ def test_a_clone_follows_an_erasure_that_could_not_reach_it(project, tmp_path_fa
     assert opened_before.columns() == []
     assert clone.holders_of(JO) == []
     assert ids(dev, "unrelated") == [8]
+
+
+def test_an_erasure_reaches_the_report_of_a_check_on_production_s_table(project, dev):
+    project.loads(f"{PEOPLE}3,{JO}\n")
+    project.declare(checks=[{"column": "email", "unique": True}])
+    assert not dev.dataset("d").check().ok
+    assert [name for name in project.holders_of(JO) if "lake-dev" in name]
+    succeeds(project.dataset.erase(f"email = '{JO}'"))
+    assert [name for name in project.holders_of(JO) if "lake" in name] == []
+
+
+def test_an_erasure_without_a_match_asks_before_it_drops_development_tables(project, dev):
+    project.declare(columns={"email": {"tags": ["email"]}})
+    project.loads(PEOPLE)
+    project.other("copy").declare(source=COPY)
+    project.other("unrelated").declare()
+    succeeds(dev.dataset("copy").refresh())
+    succeeds(dev.dataset("unrelated").load(project.write("other.csv", "id\n8\n")))
+
+    def decline(question):
+        raise ConfigError(question)
+
+    caller = replace(api.Caller.user("cli"), confirm=decline)
+    production = ProjectConfig(project.root)
+    with pytest.raises(ConfigError, match=r"dev .* loses its tables: copy\.$"):
+        api.erasure.erase(production.dataset("d"), caller, "id = 99")
+    with pytest.raises(ConfigError, match=r"dev .* loses its tables: copy, unrelated\.$"):
+        api.erasure.erase_person(production, caller, "email", "typo@example.com")
+    assert (ids(dev, "copy"), ids(dev, "unrelated")) == ([1, 2], [8])
+
+
+def test_dbt_follows_an_erasure_that_could_not_reach_its_lake(project, dev):
+    project.loads(PEOPLE)
+    succeeds(dev.dataset("d").load(project.write("own.csv", PEOPLE)))
+    configure(project, environments={})
+    succeeds(project.dataset.erase("id = 2"))
+    configure(project, environments={"dev": None})
+    table = api.dbt.open_source(ProjectConfig(project.root, "dev"), api.Caller.user("python"), "d", None)
+    assert table.scan().collect()["id"].to_list() == [1]
 
 
 def test_an_erased_person_does_not_come_back_from_a_file_that_stayed(project, dev):
