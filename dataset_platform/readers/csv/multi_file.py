@@ -79,7 +79,9 @@ def read_as_one(
     def chunks(hints: LatestHints) -> Iterator[RawChunk]:
         rows_read = 0
         for chunk in read_plain_chunks(_join_bodies(bodies), settings, dialect, width, 0, hints):
-            suspects = suspect_tables(body, chunk_frame(chunk), file_ends.search_sorted(chunk.lines, "right"))
+            frame = chunk_frame(chunk)
+            file_indexes = file_ends.search_sorted(chunk.lines, "right")
+            suspects = {*suspect_tables(body, frame, file_indexes), *_files_with_labels(body, frame, file_indexes)}
             if repeated_headers(chunk, first_file.headers) or not all(map(is_plain_alone, suspects)):
                 raise SampleMismatch
             rows_read += len(chunk.lines)
@@ -88,6 +90,15 @@ def read_as_one(
             raise SampleMismatch
 
     return replace(first_file, chunks=lambda: chunks(lambda: NO_HINTS), hinted_chunks=chunks), row_counts
+
+
+def _files_with_labels(body: Body, rows: pl.DataFrame, file_indexes: pl.Series) -> list[int]:
+    """The files with a row that has words in all columns of numbers and dates. It may start another table."""
+    values = [rows[:, position] for position, shape in body.shapes.items() if shape in ("number", "date")]
+    if len(values) < 2 or any(column.dtype != pl.String for column in values):
+        return []
+    has_labels = pl.select(pl.all_horizontal(column.str.contains(r"^\pL\D*$") for column in values)).to_series()
+    return file_indexes.filter(has_labels).to_list()
 
 
 def _split_off_header(data: bytes, settings: Format) -> tuple[bytes, bytes]:

@@ -66,10 +66,10 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
 
     layout = find_layout(even_out(rows), settings, known_headers, all_rows)
     if settings.table:
-        first_line = layout.header_line
+        first_line = layout.header_line or layout.data_line
         sample = _read_sample(source, settings, first_line)
         rows = sample_rows(sample, dialect, first_line)
-    _check_header_quotes(text_file.skip_lines(sample, layout.header_line - first_line), dialect, layout)
+    _check_header_quotes(sample, first_line, dialect, layout)
     width = find_row_width(rows, layout)
     splitter = RecordSplitter(
         dialect,
@@ -91,7 +91,7 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
             "delimiter": dialect.delimiter,
             "quote": dialect.quote,
             "escape": dialect.escape,
-            "header line": layout.header_line_or_none,
+            "header line": layout.header_line,
         },
         notes=layout.notes,
         hinted_chunks=chunks,
@@ -141,7 +141,10 @@ def _read_sample(source: ByteSource, settings: Format, first_line: int) -> str:
     return sample
 
 
-def _check_header_quotes(text_from_header: str, dialect: CsvDialect, layout: TableLayout) -> None:
+def _check_header_quotes(sample: str, first_line: int, dialect: CsvDialect, layout: TableLayout) -> None:
+    if layout.header_line is None:
+        return
+    text_from_header = text_file.skip_lines(sample, layout.header_line - first_line)
     body = text_file.skip_lines(text_from_header, layout.data_line - layout.header_line)
     splitter = RecordSplitter(dialect, len(layout.headers), trusts_multiline=True)
     for records in splitter.split([text_from_header.removesuffix(body)], layout.header_line):

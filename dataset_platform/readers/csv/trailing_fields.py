@@ -59,7 +59,7 @@ def find_row_width(rows: list[SampleRow], layout: TableLayout) -> RowWidth:
     end_line = layout.end_line or rows[-1].line + 1
     body = [row.cells for row in rows if layout.data_line <= row.line < end_line]
     regular = [cells for cells in body if len(cells) == total]
-    named = _used_width(layout.headers) if layout.header_line_or_none else 0
+    named = _used_width(layout.headers) if layout.header_line else 0
     used = max([named, *map(_used_width, regular)]) or total
     return RowWidth(total, used, is_last_cell_optional=not all(cells[used - 1] for cells in regular))
 

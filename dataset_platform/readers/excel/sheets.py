@@ -44,7 +44,7 @@ def read_sheet(sheet: Cells, settings: Format, known_headers: KnownHeaders) -> P
         lambda: data_chunks(chunks, layout, settings),
         value_kind="cells",
         unit="sheet column" if settings.transpose else "row",
-        dialect={"header row": layout.header_line_or_none},
+        dialect={"header row": layout.header_line},
         notes=layout.notes,
     )
 

@@ -13,18 +13,20 @@ WEAK, STRONG, DOUBT = 4, 6, 10
 """Weights of evidence. A row is in doubt from DOUBT on, so neither an empty cell nor an odd value is enough alone."""
 _TOTAL = r"\W*(?i:(?:grand |sub-?|sous-)?tota(?:l[seit]?|ux|al)|summ?[ae]?|somme|\w*gesamt\w*|итого|合計|合计)\b\W*"
 HINT = (
-    rf"{_TOTAL}.{{0,30}}|\*.{{0,30}}|END|EOF|TRL|(?i:.{{1,30}} (?:sub)?total|alle?(?: \w+)?|average|mean|trailer"
-    r"|end of \w+|(?:\w+ ){0,2}(?:count|rows|records|anzahl):?)"
+    rf"{_TOTAL}.{{0,30}}|\*.{{0,30}}|©.*|END|EOF|TRL|(?i:.{{1,30}} (?:(?:sub)?total|ergebnis)|alle?(?: \w+)?"
+    r"|average|mean|trailer|end of \w+|(?:\w+ ){0,2}(?:count|rows|records|anzahl):?)"
 )
 """Labels of totals and trailers. They need other evidence too, since a customer may be called Total."""
 _SHAPES = re.compile(
     r"(?i)(?P<empty>|null|n/a|na|#n/a|\\n|nan|none|[-–—?:….]{1,3}|[<>]\s?\d[\d.,]*)"  # or what stands in for a value
-    r"|(?P<date>\d{1,4}[-/.]\w{1,9}[-/.](?:\d\d|\d{4})(?:[T ].*)?|\d{4}-\d\d|\d\d?:\d\d[\d:.]*"
+    r"|(?P<date>\d{1,4}[-/.]\w{1,9}[-/.](?:\d\d|\d{4})(?:[T ].*\d.*)?|\d{4}(?:-\d|[ -]?q)\d|\d+:\d\d[\d:.]*"
     r"|\d\d?\.? [^\W\d]{3,9}\.? \d{4}|[a-z]{3,9} \d\d?, \d{4})"
-    r"|(?P<number>[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'\s]*(?:e[-+]\d+)?[$€£¥%]?[-)*]?)"
+    r"|(?P<number>[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'’\s]*(?:e[-+]\d+)?[$€£¥%]?[-)*]?"
+    r"|-?[^\W\d]{1,3}(?:\$|\$?\s)-?[\d.,'’\s]+[.,]\d\d|-?[\d.,'’\s]+[.,]\d\d\s[^\W\d]{1,3})"  # with a currency's code
     rf"|(?P<email>[^@\s]+@[^@\s]+\.\w+)|(?P<url>https?://\S+)|(?P<boolean>true|false)|(?P<hint>(?-i:{HINT}))"
     r"|(?P<code>(?=\D*\d\D*\d)[a-z\d][-\w/]+)|(?P<prose>[\w ]+:(?: .*)?|(?:\S+ ){3}.+)"
 )
+_YEAR = re.compile(r"(?:19|20)\d\d")
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
@@ -92,7 +94,7 @@ class Body:
         self._usual = [{"empty", "text", "code", "prose" if position else "text"} for position in range(width)]
         for position, column in enumerate(zip(*(row.shapes for row in rows), strict=True)):
             values = [shape for shape in column if shape not in ("empty", "hint")]
-            for shape, count in Counter(shape for shape in values if shape not in ("text", "prose")).most_common(1):
+            for shape, count in Counter(shape for shape in values if shape not in TEXT_SHAPES).most_common(1):
                 if 2 * count >= len(values) or values[-4:] == [shape] * 4:
                     self.shapes[position] = shape
                     self._usual[position] = {"empty", shape}
@@ -103,13 +105,21 @@ class Body:
         cells = [row.cells for row in (*self.rows, *self.sample[PROFILE_ROWS:end])]
         self.empty_rates = [column.count("") / len(cells) for column in zip(*cells, strict=True)] or [1.0] * width
         self._max_gap_rate = 1 / min(max(len(cells), 3), 10)  # the row in question may be among them
-        self.identifiers = [position for position, shape in self.shapes.items() if shape in ("date", "code", "email")]
-        """The columns of dates and ids. Whole numbers count in the first column, if serial or of one length."""
-        if self.shapes.get(0) == "number" and (ids := self.column(0)) and all(map(str.isdecimal, ids)):
-            rising = sorted(ids, key=float)
-            is_serial = ids in (rising, rising[::-1]) and float(rising[-1]) - float(rising[0]) < 2 * len(ids)
-            if is_serial or len(rising[0]) == len(rising[-1]) > 2:
-                self.identifiers.append(0)
+        self.identifiers = set(filter(self._identifies_rows, {0, *self.shapes}))
+
+    def _identifies_rows(self, position: int) -> bool:
+        """Dates, codes and emails do, but not times. Whole numbers must be serial, or first and of one length."""
+        ids = self.column(position)
+        if position not in self.shapes:  # one prefix, as in `A1` and `A2`
+            return len({cell.rstrip("0123456789") for cell in ids}) == 1 and len(set(ids)) > 2
+        if self.shapes[position] != "number" or not ids or not all(map(str.isdecimal, ids)):
+            return self.shapes[position] in ("date", "code", "email") and not any(":" in cell[:4] for cell in ids[:1])
+        numbers = list(map(float, ids))
+        is_sorted = sorted(numbers) in (numbers, numbers[::-1])
+        digits = len(ids[0]) if len(set(map(len, ids))) == 1 else 0
+        if is_sorted and max(numbers) - min(numbers) < 2 * len(ids):
+            return position == 0 or (digits > 3 and len(set(ids)) == len(ids) > 2)
+        return position == 0 and digits > (2 if is_sorted else 4) and 2 * max(numbers) != sum(numbers)
 
     def fits(self, row: SampleRow) -> bool:
         """Whether each cell is empty or has its column's usual shape."""
@@ -126,7 +136,7 @@ class Body:
         return any(other.cells[at] == row.cells[at] for other in self.rows if other.cells != row.cells for at in texts)
 
     def compare(self, row: SampleRow, *, count: int = 0, is_apart: bool = False) -> Evidence:
-        """`count` is the number of rows above one that may be a trailer. A row with a date or id weighs nothing."""
+        """`count` is the number of rows above one that may be a trailer. A date or id cancels most other signs."""
         shapes = list(enumerate(row.shapes[: self.width]))
         matches = [position for position, shape in shapes if shape == self.shapes.get(position)]
         odd = [position for position, shape in shapes if shape not in self._seen[position]]
@@ -135,10 +145,11 @@ class Body:
         gaps = [at for at, _ in shapes if not row.cells[at] and self.empty_rates[at] <= self._max_gap_rate]
         is_trailer = row.holds_count(count) and self._has_other_record_type(row)
         is_ragged = len(row.cells) != self.width
-        if not (is_trailer or is_ragged or 0 in conflicts or set(matches).isdisjoint(self.identifiers)):
+        if set(matches) & self.identifiers and not (0 in conflicts or is_trailer or is_ragged or (is_apart and gaps)):
             return Evidence(matches, conflicts, gaps, 0)
         has_hint = is_trailer or "hint" in row.shapes
-        weight = STRONG * (len(conflicts) + has_hint + is_apart) + DOUBT * is_ragged
+        weight = STRONG * len(conflicts) + (STRONG if has_hint else 0) + (STRONG if is_apart else 0)
+        weight += DOUBT if is_ragged else 0
         if gaps or (not matches and any(row.shapes[position] == "date" for position in conflicts)):
             weight += STRONG if row.is_remark and len(gaps) > 1 else WEAK
         elif count and matches == list(range(1, self.width)) and re.fullmatch(_TOTAL, row.cells[0]):
@@ -146,6 +157,18 @@ class Body:
         if row.holds_count(count):
             weight += STRONG if has_hint or count > 9 else WEAK - 1  # any quantity may equal a small count
         return Evidence(matches, conflicts, gaps, weight)
+
+    def compare_header(self, row: SampleRow) -> Evidence:
+        """Above a table, years are labels too, unless their columns hold years."""
+        matches, conflicts, gaps, weight = self.compare(row)
+        if all(_YEAR.fullmatch(row.cells[at]) and not all(map(_YEAR.fullmatch, self.column(at))) for at in matches):
+            matches, conflicts = [], conflicts + matches
+        return Evidence(matches, conflicts, gaps, weight)
+
+    def is_named_by(self, row: SampleRow) -> bool:
+        """Whether the row has labels above columns of values, and no value itself."""
+        evidence = self.compare_header(row)
+        return not evidence.matches and not self.shapes.keys().isdisjoint(evidence.conflicts)
 
     def _has_other_record_type(self, row: SampleRow) -> bool:
         """Whether the first cell is a `999` that follows no `998`, or a `T` below only `D`s or the like."""

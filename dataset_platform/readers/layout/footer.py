@@ -45,19 +45,18 @@ def data_chunks(read_chunks: ReadChunks, layout: TableLayout, settings: Format) 
             yield _without(held.popleft(), totals)
 
     tail = pl.concat([_as_frame([], body.width), *(chunk_frame(chunk.as_text()) for chunk in held)]).tail(SAMPLE_ROWS)
-    if rejects_totals and row_count == len(tail):
-        totals = find_totals(body, [tail], tries_all=True)
-    elif rejects_totals:
-        tries_all = _has_early_totals(body)
-        ends = (_as_frame(body.sample, body.width), tail.reverse())
+    if rejects_totals:
+        is_short = row_count == len(tail)
+        tries_all = is_short or _has_early_totals(body)
+        ends = () if tries_all else (_as_frame(body.sample, body.width), tail.reverse())
         if has_hint or tries_all or any(starts_with_total(body, rows) for rows in ends):
-            totals = find_totals(body, frames(), tries_all=tries_all)
+            totals = find_totals(body, [tail] if is_short else frames(), tries_all=tries_all)
     malformed = {row.line: row for chunk in held for row in chunk.malformed[-MAX_FOOTNOTES:]}
     texts = [(line, [cell or "" for cell in cells]) for *cells, line in tail.tail(MAX_FOOTNOTES + 2).iter_rows()]
     # A malformed row is a remark if it has one field. Any other gets a width that the body cannot have.
     texts += [(line, [row.text] * (1 if row.is_one_field else body.width + 1)) for line, row in malformed.items()]
     rows = [SampleRow(line, line + "".join(cells).count("\n"), cells) for line, cells in sorted(texts)]
-    footnotes = _judge_footer(rows, layout, settings, row_count, totals) if body.width > 1 else []
+    footnotes = _footer(rows, layout, settings, row_count, totals) if body.width > 1 else []
     if skipped and settings.verify_footer:
         row = skipped[0]
         if body.compare(row, count=row_count, is_apart=row.line in _after_gaps([*rows, row])).weight < STRONG:
@@ -98,7 +97,7 @@ def _reject_inner_headers(chunks: Iterable[RawChunk], layout: TableLayout, setti
             has_labels = pl.concat_str(values, ignore_nulls=True).str.contains(r"^\pL") & pl.nth(1).is_not_null()
             may_start_table |= chunk_frame(chunk).select(has_labels.any()).item()
         if looks_for_tables and may_start_table:
-            reject_several_tables(layout.all_rows(), layout.header_line)
+            reject_several_tables(layout.all_rows(), layout.header_line or layout.data_line)
             looks_for_tables = False
         if looks_for_headers and (lines := repeated_headers(chunk, layout.headers)):
             fix = "Split the file there, or set source.format.header_rows: 1 if this is data."
@@ -106,9 +105,7 @@ def _reject_inner_headers(chunks: Iterable[RawChunk], layout: TableLayout, setti
         yield chunk
 
 
-def _judge_footer(
-    rows: list[SampleRow], layout: TableLayout, settings: Format, count: int, totals: list[int]
-) -> list[int]:
+def _footer(rows: list[SampleRow], layout: TableLayout, settings: Format, count: int, totals: list[int]) -> list[int]:
     """Note or reject the totals and the footer among the last of `count` rows. Returns the lines of the footnotes."""
     body = layout.body if len(rows) <= PROFILE_ROWS else Body(rows[-PROFILE_ROWS:], layout.body.width)
     after_gaps = _after_gaps(rows)
@@ -116,12 +113,12 @@ def _judge_footer(
     for above, row in reversed(list(pairwise(rows))) if settings.skip_footer != 0 else ():
         count -= len(row.cells) == body.width
         is_apart = row.line in after_gaps or (above.line in totals and "hint" in row.shapes)
-        weight = body.compare(row, count=0 if above.holds_count(count - 1) else count, is_apart=is_apart).weight
+        *_, gaps, weight = body.compare(row, count=0 if above.holds_count(count - 1) else count, is_apart=is_apart)
         is_total = row.line in totals or (settings.skip_totals is False and "hint" in row.shapes)
         is_in_doubt = weight >= DOUBT and (is_apart or len(row.cells) <= body.width)
         if (settings.skip_totals is None) if is_total else is_in_doubt:
             footer = rows[rows.index(row) :]
-        elif not (weight or row.is_remark or is_total):
+        elif not (weight or (gaps and after_gaps) or row.is_remark or is_total):
             break
     setting = f"source.format.skip_footer: {(settings.skip_footer or 0) + len(footer)}"
     if totals and not settings.skip_totals:

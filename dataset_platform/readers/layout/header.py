@@ -8,21 +8,16 @@ from itertools import groupby, islice, pairwise, takewhile
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Finding, Rejected
-from dataset_platform.readers.layout.body import (
-    DOUBT,
-    SAMPLE_ROWS,
-    STRONG,
-    TEXT_SHAPES,
-    WEAK,
-    Body,
-    Evidence,
-    SampleRow,
-)
+from dataset_platform.readers.layout.body import SAMPLE_ROWS, TEXT_SHAPES, Body, SampleRow
 from dataset_platform.readers.parsed_file import KnownHeaders
 
 MAX_TITLE_ROWS = 50
-_YEAR = re.compile(r"(?:19|20)\d\d")
-_SKIPPED_TITLE = "was taken for a title and skipped"
+_HEADING = re.compile(
+    r"(?i)(?:\w+[ _]){0,2}(?:\w*name|nom|nombre|nome|naam|\w*code|id|type?|descri\w+|label|title|status)(?:[ _]\w+)?"
+    r"|key|value|word|field|item|product|price|category|country|city|state|region|currency|language|iso.{0,9}|units?"
+    r"|land|ort|stadt|kreis|kürzel|bezeichnung|pays|ville|libellé|pa[ií]s|ciudad|c[oó]digo|[\[(].*[\])]|%|°[cf]|k[gm]"
+)
+"""Usual names of columns, and units. Nothing else tells `ISO,Name` from the `FRA,France` below it."""
 _CHOOSE_TABLE = "Set source.format.table to the number of one, from 1."
 AllRows = Callable[[], Iterator[SampleRow]]
 """Reads every row that is not empty. It is slow, and only for files with several tables."""
@@ -33,9 +28,8 @@ class TableLayout:
     """Where the table is in its file."""
 
     headers: list[str]
-    header_line: int
+    header_line: int | None
     data_line: int
-    """The first line after the header. Without a header it equals `header_line`."""
     end_line: int | None
     """The first line of the next table's title."""
     body: Body
@@ -44,10 +38,6 @@ class TableLayout:
     """What was skipped. Totals and footnotes are added once the file's end has been read."""
     skipped_footer: list[SampleRow] = field(default_factory=list)
     """The rows that `skip_footer` cuts off. The reader sets them before its chunks end."""
-
-    @property
-    def header_line_or_none(self) -> int | None:
-        return self.header_line if self.header_line < self.data_line else None
 
 
 def find_layout(rows: list[SampleRow], settings: Format, known_headers: KnownHeaders, all_rows: AllRows) -> TableLayout:
@@ -62,8 +52,10 @@ def find_layout(rows: list[SampleRow], settings: Format, known_headers: KnownHea
         rows = list(islice((row for row in rows_above if row.line >= starts[settings.table - 1]), SAMPLE_ROWS))
     looks_for_titles = settings.header is not False and (settings.skip_rows is None or settings.table)
     start = _find_header(rows, known_headers) if looks_for_titles else 0
-    titles = zip(rows[:start], (1, 1, start - 2), strict=False)  # the third note counts the rest
-    notes = [Finding(_SKIPPED_TITLE, row.line, value=max(row.cells, key=len), count=count) for row, count in titles]
+    titles = rows[:start]
+    notes = [Finding("was taken for a title and skipped", row.line, value=max(row.cells, key=len)) for row in titles]
+    if start > 3:
+        notes[2:] = [replace(notes[2], count=start - 2)]
     data_start = start + (settings.header_rows or 1)
     first = rows[start]
     headers = _joined(rows[start:data_start]) if settings.join_headers else first.cells
@@ -80,7 +72,7 @@ def find_layout(rows: list[SampleRow], settings: Format, known_headers: KnownHea
         if settings.header_rows is None:
             _reject_more_header_rows(first, rows[data_start:], body, settings)
         return TableLayout(headers, first.line, rows[:data_start][-1].last_line + 1, end_line, body, all_rows, notes)
-    return TableLayout(numbered, first.line, first.line, end_line, Body(rows[start:], body.width), all_rows, notes)
+    return TableLayout(numbered, None, first.line, end_line, Body(rows[start:], body.width), all_rows, notes)
 
 
 def reject_several_tables(rows: Iterable[SampleRow], header_line: int) -> None:
@@ -96,7 +88,8 @@ def _blocks(rows: Iterable[SampleRow]) -> Iterator[list[SampleRow]]:
     for above, row in pairwise(rows):
         block = block or [above]
         values = [position for position, shape in enumerate(above.shapes) if shape in ("number", "date")]
-        is_new = row.is_remark or len(row.cells) != len(above.cells) or (0 in values and len(values) > 1)
+        is_named = len(values) > 1 and (0 in values or len(set(row.cells)) == len(row.cells))
+        is_new = row.is_remark or len(row.cells) != len(above.cells) or is_named
         is_labels = is_new and values and len(block) > 2 and set(row.shapes[: row.filled_count]) <= TEXT_SHAPES
         if above.filled_count > 1 and (row.is_apart_from(above) or is_labels):
             yield block
@@ -116,7 +109,7 @@ def _tables(rows: Iterable[SampleRow]) -> list[tuple[int, SampleRow]]:
         has_new_columns = not tables or (header.filled_count != tables[-1][1].filled_count and all(header.cells[:3]))
         is_text_table = not body.shapes and len(body.sample) > 1 and has_new_columns and header.is_all_text
         has_names = len(set(header.cells) - {""}) > 1 and not header.cells[0].endswith(":") and not body.recurs(header)
-        if has_names and (is_text_table or _names_values(header, body)):
+        if has_names and (is_text_table or body.is_named_by(header)):
             if header.filled_count > metadata_width > 0:
                 tables.pop()
             # A single record, or a few pairs of names and assorted values, may only describe a wider table below.
@@ -127,32 +120,16 @@ def _tables(rows: Iterable[SampleRow]) -> list[tuple[int, SampleRow]]:
     return tables
 
 
-def _compare(row: SampleRow, body: Body) -> Evidence:
-    """Above a table, years are labels too, unless their columns hold years."""
-    evidence = body.compare(row)
-    matches = evidence.matches
-    if all(_YEAR.fullmatch(row.cells[at]) and not all(map(_YEAR.fullmatch, body.column(at))) for at in matches):
-        return evidence._replace(matches=[], conflicts=evidence.conflicts + matches)
-    return evidence
-
-
-def _names_values(row: SampleRow, body: Body) -> bool:
-    """Whether a row has labels above columns of values, and no value itself."""
-    evidence = _compare(row, body)
-    return not evidence.matches and not body.shapes.keys().isdisjoint(evidence.conflicts)
-
-
 def _count_sparse_rows(rows: list[SampleRow]) -> int:
     """How many leading rows may be titles: they have another width than the table, or fill few cells on its left."""
     widths = Counter(len(row.cells) for row in rows)
     width = max(widths, key=lambda width: (width > 1, widths[width] > 1, width == len(rows[-1].cells), widths[width]))
     most = max(row.filled_count for row in rows if len(row.cells) == width)
-
-    def is_sparse(row: SampleRow) -> bool:
+    for index, row in enumerate(rows):
         is_placed_like_title = all(row.cells[: row.filled_count]) or (row.filled_count == 1 and most > 2)
-        return len(row.cells) != width or (is_placed_like_title and row.filled_count <= most / 2)
-
-    return len(list(takewhile(is_sparse, rows)))
+        if len(row.cells) == width and not (is_placed_like_title and row.filled_count <= most / 2):
+            return index
+    return len(rows)
 
 
 def _find_header(rows: list[SampleRow], known_headers: KnownHeaders) -> int:
@@ -161,25 +138,23 @@ def _find_header(rows: list[SampleRow], known_headers: KnownHeaders) -> int:
     known_header = next(known, None)
     header = known_header or next((row for _, row in _tables(rows)), rows[_count_sparse_rows(rows)])
     if len(header.cells) == 1 and len(rows) > 2 and rows[1].is_apart_from(header):  # a title above one column
-        header = rows[1] if _names_values(rows[1], Body(rows[2:], 1)) else header
+        header = rows[1] if Body(rows[2:], 1).is_named_by(rows[1]) else header
     start = rows.index(header)
-    titles = rows[:start]
-    if not titles:
-        if not known_header and len(rows) > 2 and _may_be_wide_title(rows):
-            raise _title_or_header(header, rows[1])
+    if not start and not known_header and len(rows) > 2 and _may_be_wide_title(rows):
+        raise _title_or_header(header, rows[1])
+    if not (titles := rows[:start]):
         return 0
     body = Body(rows[start + 1 :], len(header.cells))
     are_remarks = all(row.filled_count == 1 for row in titles)
     is_apart = header.is_apart_from(titles[-1])
-    if not (header.is_all_text or _names_values(header, body)):
+    if not (header.is_all_text or body.is_named_by(header)):
         return start if is_apart and are_remarks else 0
     full_rows = [row for row in titles if len(row.cells) == body.width and row.filled_count >= header.filled_count]
     is_phrase = are_remarks and body.width > 2 and re.search(r"[\s\d]", "".join(rows[0].cells))
-    is_set_off = is_apart or is_phrase or _names_values(header, body)
+    is_set_off = is_apart or is_phrase or body.is_named_by(header)
     is_short = start <= MAX_TITLE_ROWS and sum(row.filled_count > 2 for row in titles) <= 3
-    if (is_set_off and is_short and (not full_rows or body.width == 1)) or (
-        known_header and not any(map(body.fits, full_rows))
-    ):
+    is_known = known_header and not any(map(body.fits, full_rows))
+    if is_known or (is_set_off and is_short and (not full_rows or body.width == 1)):
         return start
     raise _title_or_header(rows[0], header)
 
@@ -204,31 +179,36 @@ def _looks_like_data(first: SampleRow, body: Body, known_headers: KnownHeaders) 
     known_count = known_headers.count(first.cells)
     if known_count > body.width / 2 or not body.rows:
         return known_count <= body.width / 2 and not first.is_all_text
-    matches, conflicts, gaps, _ = _compare(first, body)
+    matches, conflicts, gaps, _ = body.compare_header(first)
     cells = first.cells
     # A code counts only if one below it has its pattern, unlike `LAD21CD` above `E06000001`.
     values = [at for at in matches if first.shapes[at] != "code" or _form(cells[at]) in map(_form, body.column(at))]
     if any(first.shapes[position] != "prose" or position in body.shapes for position in conflicts):
         return sum(not cells[position].isdecimal() for position in values) > len(conflicts)
-    if values or body.recurs(first):
+    headings = [_HEADING.fullmatch(cell) for cell in cells]
+    if values or (body.recurs(first) and not all(headings)):
         return True
-    lacks_known_headers = not known_count and not known_headers.is_first_load
-    return body.width > 1 and not gaps and _weigh_texts(first, body, lacks_known_headers) >= DOUBT
+    is_renamed = not known_count and not known_headers.is_first_load
+    is_unlike_header = is_renamed or (not any(headings) and _is_unlike_header(first, body))
+    return body.width > 1 and not gaps and is_unlike_header and _is_written_like(first, body)
 
 
-def _weigh_texts(first: SampleRow, body: Body, lacks_known_headers: bool) -> int:
-    """The evidence that texts are data: they start like their columns' values, and share more than a header would."""
-    columns = [(cell, body.column(position)) for position, cell in enumerate(first.cells) if cell]
-    if any(_form(cell[:2]) not in (_form(text[:2]) for text in texts) for cell, texts in columns):
-        return 0
+def _is_written_like(row: SampleRow, body: Body) -> bool:
+    """Whether each text starts like one in its column."""
+    texts = [(cell, body.column(at)) for at, cell in enumerate(row.cells) if cell and at not in body.shapes]
+    return all(_form(cell[:2]) in (_form(text[:2]) for text in column) for cell, column in texts)
+
+
+def _is_unlike_header(first: SampleRow, body: Body) -> bool:
+    """Whether texts share their columns' mixed case, codes or spaces and lengths, and do not break their order."""
+    columns = [(cell, body.column(position) or [""]) for position, cell in enumerate(first.cells) if cell]
+    breaks_order = any(len(texts) > 5 and texts == sorted(set(texts)) and cell > texts[0] for cell, texts in columns)
     forms = {_form(cell[:2]) for cell, _ in columns}
-    weight = DOUBT * (lacks_known_headers or {"a", "Aa"} <= forms)  # a header is written in one style
-    weight += WEAK * all(min(map(len, texts)) <= len(cell) <= max(map(len, texts)) for cell, texts in columns)
-    for cell, texts in columns:
-        is_abbreviation = cell.isupper() and forms != {"A"} and {len(cell)} == set(map(len, texts))
-        weight += DOUBT * (is_abbreviation or cell[0].isdigit()) + STRONG * all(" " in text for text in (cell, *texts))
-        weight -= WEAK * (2 * len(set(texts)) < len(texts))  # it is none of its column's few values
-    return weight
+    has_abbreviation = any(cell.isupper() and {len(cell)} == set(map(len, texts)) for cell, texts in columns)
+    has_code = any(cell[0].isdigit() for cell, _ in columns) or (has_abbreviation and forms != {"A"})
+    has_spaces = any(all(" " in text for text in (cell, *texts)) for cell, texts in columns)
+    has_lengths = all(min(map(len, texts)) <= len(cell) <= max(map(len, texts)) for cell, texts in columns)
+    return not breaks_order and ({"a", "Aa"} <= forms or has_code or (has_spaces and has_lengths))
 
 
 def _form(cell: str) -> str:
@@ -253,18 +233,19 @@ def _are_measurements(first: SampleRow, body: Body) -> bool:
 
 def _reject_more_header_rows(header: SampleRow, below: list[SampleRow], body: Body, settings: Format) -> None:
     """Reject rows of labels between the header and the first row of the body."""
-    if not below or (_compare(below[0], body).matches and body.fits(below[0])):
+    if not below or (body.compare_header(below[0]).matches and body.fits(below[0])):
         return
     body = Body(below[1:], body.width)
     last = None
     for row in takewhile(lambda row: len(row.cells) == body.width and not body.recurs(row), below[:MAX_TITLE_ROWS]):
         cells = ["" if cell in settings.null_values else cell for cell in row.cells]
-        matches, conflicts, gaps, _ = _compare(replace(row, cells=cells), body)
+        matches, conflicts, gaps, _ = body.compare_header(replace(row, cells=cells))
         if matches and not conflicts:
             break
         labels = [row.shapes[position] for position in conflicts if body.shapes.get(position) in ("number", "date")]
-        is_word = len(body.rows) > 1 and "number" not in labels
-        is_clear = len(labels) > 1 or is_word or not all(cells + header.cells)
+        # A lone word among numbers is a value, unless the rest of its row is unlike the body too.
+        is_unlike = any(map(_HEADING.fullmatch, cells)) or not _is_written_like(row, body)
+        is_clear = len(labels) > 1 or is_unlike or row.shapes[0] == "empty" or not all(header.cells[1:])
         # Above text it lacks the first cell, and completes the header, repeats a label or has no id.
         is_subheading = not all(header.cells) or len(set(row.cells)) <= row.filled_count or 0 in body.shapes
         if not matches and (is_clear if labels else row is below[0] and 0 in gaps and is_subheading):

@@ -7,7 +7,7 @@ chance, so a row that looks like data needs large or repeated sums, and one with
 import math
 import re
 from collections.abc import Iterable, Iterator
-from itertools import product
+from itertools import permutations, product
 from typing import NamedTuple
 
 import polars as pl
@@ -15,8 +15,10 @@ import polars as pl
 from dataset_platform.readers.layout.body import DOUBT, HINT, STRONG, WEAK, Body, SampleRow
 from dataset_platform.schema.columns import LINE
 
-_DECIMAL_COMMA = re.compile(r",(?:\d\d?|\d{4,})\D*$|\.\d{3}[.,]\d")
+_GROUPING_POINT = re.compile(r",(?:\d\d?|\d{4,})(?![\d,])|\.\d{3}[.,]\d|^(?=.*\.)(?:-?(?:0|[1-9]\d*(?:\.\d{3})*);)+$")
+"""Found in a column's values, each followed by `;`, if they have decimal commas or only points before three digits."""
 _ROUND_UNITS = [step * 10**power for power in range(12) for step in (1, 5)]
+_ROUNDING = 0.0002  # how far off a large sum of rounded numbers may be
 _Marks = frozenset[int | str]
 """How a row differs from most: `hint`, and the positions of its odd or empty labels."""
 
@@ -29,7 +31,6 @@ class _Entry(NamedTuple):
     amounts: list[float]
     marks: _Marks | None = None
     weight: int = 0
-    is_dated: bool = False
 
 
 def find_totals(body: Body, frames: Iterable[pl.DataFrame], *, tries_all: bool, min_weight: int = DOUBT) -> list[int]:
@@ -39,8 +40,8 @@ def find_totals(body: Body, frames: Iterable[pl.DataFrame], *, tries_all: bool, 
     divisors = (math.gcd(*map(int, column)) for column in zip(*(entry.amounts for entry in entries), strict=True))
     units = [max(unit for unit in _ROUND_UNITS if divisor % unit == 0) for divisor in divisors]
     groups = sorted(dict.fromkeys(entry.marks for entry in entries if entry.marks), key=len)
-    # Marked rows go twice, as a grand total adds up only without its subtotals. Then any row is tried.
-    for marks, step in product([*groups, *groups, frozenset()] if entries else [], (1, -1)):
+    # Marked rows go again after any row has been tried, as a grand total adds up only without its subtotals.
+    for marks, step in product([*groups, frozenset(), *groups] if entries else [], (1, -1)):
         for min_run in (1,) if marks else (1, 2, 3):  # a short sum by chance may be in the way of the real ones
             sums = _sums(entries[::step], marks, totals, units, min_run)
             lines, weight = _weigh([row for row in entries[::step] if row.line not in totals], marks, sums, units)
@@ -72,8 +73,8 @@ def suspect_tables(body: Body, rows: pl.DataFrame, tables: pl.Series) -> list[in
     amounts = _amounts(body, rows)
     tests = [pl.col("hint")]
     for amount, reverse in product(map(pl.col, amounts), (False, True)):
-        is_far_in = pl.col("gap") | (amount.cum_count(reverse=reverse) > 2)
-        tests.append((amount.cum_sum(reverse=reverse) == 2 * amount) & (amount != 0) & is_far_in)
+        is_far_in = (amount != 0) & (pl.col("gap") | (amount.cum_count(reverse=reverse) > 2))
+        tests.append(is_far_in & amount.cum_sum(reverse=reverse).is_close(2 * amount, rel_tol=_ROUNDING))
         tests.append(pl.col("gap") & (amount.sum() == 2 * amount.filter("gap").sum()))
     rows = rows.with_columns(table=tables, kept=~_has_own_id(body, rows)).filter(pl.col("kept").any().over("table"))
     rows = rows.with_columns(**amounts, hint=_has_hint(rows), gap=pl.any_horizontal(pl.all().is_null()))
@@ -88,9 +89,9 @@ def _amounts(body: Body, rows: pl.DataFrame) -> dict[str, pl.Expr]:
     for position in sorted({*positions[:4], *positions[-4:]}):
         cell = pl.nth(position)
         if rows.dtypes[position] == pl.String:
-            group_mark = "." if any(map(_DECIMAL_COMMA.search, body.column(position))) else ","
+            group_mark = "." if _GROUPING_POINT.search(";".join([*body.column(position), ""])) else ","
             cell = cell.str.replace(r"^\((.*)\)$|^(.*)-$|^−", "-${1}${2}")
-            cell = cell.str.replace_all(rf"[$€£¥%'*\s{group_mark}]", "").str.replace(",", ".", literal=True)
+            cell = cell.str.replace_all(rf"\b\pL{{1,3}}\b|[$€£¥%'’*\s{group_mark}]", "").str.replace(",", ".")
         number = (cell.cast(pl.Float64, strict=False) * 1_000).round()
         amounts[f"amount_{position}"] = pl.when(number.abs() < 1e30).then(number).otherwise(0.0)
     return amounts
@@ -106,8 +107,11 @@ def _has_own_id(body: Body, rows: pl.DataFrame) -> pl.Expr:
     tests = [pl.col(LINE).is_null()]
     for position in body.identifiers:
         cell = pl.nth(position)
-        is_id = cell.str.contains(r"^(?:\w+ \d+,|[^\s*]*[\d@])") if rows.dtypes[position] == pl.String else True
-        tests.append(cell.is_not_null() & is_id & cell.ne_missing(cell.shift()) & cell.ne_missing(cell.shift(-1)))
+        is_id = cell.is_not_null()
+        if rows.dtypes[position] == pl.String:  # neither `4000 Total` nor a year among dates is one
+            label = r" (?:TOTAL|\pL\p{Ll}{2,})$" + (r"|^\d{4}$" if body.shapes.get(position) == "date" else "")
+            is_id &= cell.str.contains(r"^(?:\w+ \d+,|[^\s*]*[\d@])") & ~cell.str.contains(label)
+        tests.append(is_id & cell.ne_missing(cell.shift()) & cell.ne_missing(cell.shift(-1)))
     return pl.any_horizontal(tests)
 
 
@@ -121,8 +125,8 @@ def _entries(body: Body, rows: pl.DataFrame, tries_all: bool) -> Iterator[_Entry
         return
     if not tries_all:
         peaks = (cell.abs() > 5 * pl.max_horizontal(cell.shift().abs(), cell.shift(2).abs()) for cell in numbers)
-        is_edge = pl.int_range(pl.len()).is_in([0, rows.height - 1])
-        is_kept &= pl.any_horizontal(is_edge, _has_hint(rows), *peaks, *(pl.nth(at).is_null() for at in {0, *labels}))
+        rare_gaps = (pl.nth(at).is_null() for at in {0, *labels} if body.empty_rates[at] <= 0.1)
+        is_kept &= pl.any_horizontal(pl.row_index().is_in([0, rows.height - 1]), _has_hint(rows), *peaks, *rare_gaps)
     frame = rows.lazy().with_columns(**amounts).with_columns(kept=is_kept.fill_null(False))
     runs = frame.group_by(run=(pl.col("kept") | pl.col("kept").shift(fill_value=True)).cum_sum(), maintain_order=True)
     merged = runs.agg(pl.col(*rows.columns, "kept").first(), pl.len(), *(cell.sum() for cell in numbers))
@@ -133,8 +137,7 @@ def _entries(body: Body, rows: pl.DataFrame, tries_all: bool) -> Iterator[_Entry
             matches, _, gaps, weight = body.compare(row)
             odd = [at for at in {0, *labels} if at not in matches and (at in body.shapes or not row.cells[at])]
             marks: _Marks = frozenset([*odd, *gaps, *{"hint"}.intersection(row.shapes)])
-            weight = weight or STRONG * ("hint" in marks) + WEAK * bool(gaps)  # its date or id is not its own
-            yield _Entry(line, 1, sums, marks, weight, is_dated="date" in row.shapes and not marks)
+            yield _Entry(line, 1, sums, marks, weight or (STRONG if "hint" in marks else 0) + (WEAK if gaps else 0))
         elif any(sums):
             yield _Entry(line, size, sums)
 
@@ -173,16 +176,21 @@ def _sums(rows: list[_Entry], marks: _Marks, totals: set[int], units: list[int],
                 near = (running[at], running[at] - next(reversed(starts[at])), running[at] / counts[at])
                 if any(math.isclose(amount, value, rel_tol=0.005) for value in near):
                     weights.append(STRONG + 1)
+            elif counts[at] > 2 and abs(running[at] - amount) < min(_ROUNDING * amount, counts[at] * units[at]):
+                weights.append(DOUBT + WEAK)
         misses = 0 if "hint" in marks else len(units) - row.amounts.count(0) - len(weights)
-        # A payout equals the day's sales too, but only in one column.
-        is_sum = len(weights) >= max(0 if marks else misses, 2 if row.is_dated else 1)
+        weight = sum(weights) - STRONG * misses
+        is_sum = bool(weights) and (bool(marks) or len(weights) >= misses or weight >= DOUBT)
+        if is_sum and not row.marks and len(weights) == 1:  # a payout equals the sales too, but it moves the balance
+            columns = permutations(zip(row.amounts, above, strict=True), 2)
+            is_sum = not any(abs(new - old) in map(abs, moves) for (new, old), moves in columns if new != old)
         if is_sum:
-            sums[row.line] = max(0, sum(weights) - STRONG * misses)
+            sums[row.line] = max(0, weight)
         elif row.line not in totals:
             running = [total + amount for total, amount in zip(running, row.amounts, strict=True)]
             counts = [count + row.size * bool(amount) for count, amount in zip(counts, row.amounts, strict=True)]
             above = row.amounts
-        if is_sum or row.line in totals or (marks and row.marks and (row.marks >= marks or "hint" in row.marks)):
+        if is_sum or row.line in totals or (row.marks and ("hint" in row.marks or (marks and row.marks >= marks))):
             for start, total, count in zip(starts, running, counts, strict=True):
                 start[total] = count
     return sums

@@ -118,6 +118,21 @@ def test_skip_totals_leaves_exactly_the_data():
         assert read(report, skip_totals=True) == [header, *(row for group in groups for row in group)], report
 
 
+@pytest.mark.parametrize("key", ["2025-01-1{}", "40{}0", "AB-1{}"])
+@pytest.mark.parametrize("label", [" Total,", " Yhteensä,", ",Tag", ","])
+@pytest.mark.parametrize("sizes", [(3, 1, 2), (300, 250)])
+def test_subtotals_that_carry_the_date_or_id_of_their_group_are_found(key, label, sizes):
+    chance = Random(0)
+    data = [["key", "shop", "amount"]]
+    report = data.copy()
+    for number, size in enumerate(sizes):
+        group = [[key.format(number), chance.choice(WORDS), f"{chance.uniform(1, 99):.2f}"] for _ in range(size)]
+        data += group
+        report += [*group, [*(key.format(number) + label).split(","), f"{sum(float(row[-1]) for row in group):.2f}"]]
+    assert read(report) is None
+    assert read(report, skip_totals=True) == data
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("make_table", [random_table, random_ledger])
 def test_plain_tables_are_almost_never_refused(make_table):

@@ -67,7 +67,20 @@ SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30
         ("Ann,open\nBob,late\nCy,done\n", {"header": False}, 3),
         ("Ann Lee,Paris\nBob Ray,Lyon\nCyril Fox,Berlin\nDi Ng,Rome\n", {"header": False}, 4),
         ("Leeds,12 High Street\nYork,3 Mill Lane\nHull,41 Park Road\n", {"header": False}, 3),
-        ("ISO,Name\nFRA,France\nDEU,Germany\nITA,Italy\n", {"header": True}, 3),
+        ("KFZ,Sitz\nABG,Altenburg\nAIC,Aichach\nAUR,Aurich\n", {"header": True}, 3),
+        ("site,flow\nstation,cfs\nLyon,5.5\nPau,6.1\n", {"header_rows": 2}, 2),
+        ("day,shop,n\n2025-01-13,a,120\n2025-01-13,b,80\n2025-01-13,Tag,200\n", {"skip_totals": True}, 2),
+        ("month,n\n2024-11,121\n2024-12,33\n2024,154\n2025-01,430\n2025-02,17\n2025,447\n", {"skip_totals": True}, 4),
+        ("shop,n\nNorth,551\na,121\nb,430\nSouth,177\nc,102\nd,75\nGrand Total,728\n", {"skip_totals": True}, 4),
+        ("area,n,age,rate\nN,1203,45,12.1\nS,4301,32,9.3\nE,1008,51,7.7\nLand,6512,37,9.6\n", {"skip_totals": True}, 3),
+        ("area,n\nN,1203.4\nS,4301.3\nE,1008.4\nW,2210.4\nLand,8723.6\n", {"skip_totals": True}, 4),
+        ("Land;Zahl;Alter\nN;12.345;41,5\nS;1.001;39,2\nO;954;44,1\nBund;14.300;41,6\n", {"skip_totals": True}, 3),
+        ("Text;Betrag\na;1.200,00 EUR\nb;300,50 EUR\nc;10,25 EUR\nZusammen;1.510,75 EUR\n", {"skip_totals": True}, 3),
+        ("item,n\na,CHF 1’200.00\nb,CHF 300.50\nc,CHF 10.25\nInsieme,CHF 1’510.75\n", {"skip_totals": True}, 3),
+        ("qty,shop,n\n120,a,121\n340,b,33\n215,c,9\n675,,163\n", {"skip_totals": True}, 3),
+        ("who,hours\na,7:30\nb,8:15\nc,6:00\nTotal,21:45\n", {"skip_footer": 1}, 3),
+        (TABLE + "\n2025-01-01,,100.00\n2025-01-31,,600.85\n", {"skip_footer": 2}, 3),
+        ("name,n,m\na,5,1\nb,7,2\nc,1,9\nitem,price,qty\nx,1.5,3\ny,2.5,4\n", {"table": 2}, 2),
         ("item,weight\nname,kg\na,5\nb,6\n", {"header_rows": 2}, 2),
         ("city,n\nLyon,5\nNice,6\nPau,2\nFrance,13\n", {"skip_totals": True}, 3),
         ("item,n\na,10\nb,20\nc,30\nEverything,60\n", {"skip_totals": True}, 3),
@@ -121,7 +134,18 @@ def test_a_refusal_names_the_setting_that_loads_the_data(project, content, setti
         ("ref,n\nR7,5\n12,6\n13,7\n14,8\n", 4),
         ("LAD21CD,LAD21NM\nE06000001,Hartlepool\nE06000002,Middlesbrough\n", 2),
         ("Name,City\nAnn,Lyon\nBob,Nice\nCy,Pau\n", 3),
-        ("day,type,amount\n2025-01-13,sale,120.50\n2025-01-13,sale,80.25\n2025-01-13,payout,200.75\n", 3),
+        ("ISO,Name\nFRA,France\nDEU,Germany\nITA,Italy\n", 3),
+        ("Full Name,City\nAnn Lee,Lyon\nBob Ray,Amsterdam\nCarla Martin,Pau\n", 3),
+        ("key,English\nsave,Save\nopen,Open\n", 2),
+        ("name,description\nid,The id\nname,The name\n", 2),
+        ("KFZ,Sitz\nA" + ",Aue\nA".join(["AL", "BG", "IC", "LF", "NA", "UR"]) + ",Aurich\n", 6),
+        ("name,score,note\nAnn,absent,\nBob,12,good\nCy,15,ok\nDi,9,ok\n", 4),
+        ("task,due\npaint,ASAP\nclean,2025-01-14\ncook,2025-01-15\n", 3),
+        ("day,type,n,balance\n2025-01-13,in,120.5,120.5\n2025-01-13,in,80.2,200.7\n2025-01-13,out,200.7,0\n", 3),
+        ("day,type,amount\n2025-01-13,sale,120.50\n2025-01-13,sale,80.25\n2025-01-13,payout,-200.75\n", 3),
+        ("id,amount\nA1,120.50\nA2,80.25\nA3,200.75\n", 3),
+        ("shop,invoice,amount\na,70001,120.50\nb,70002,80.25\nc,70003,200.75\n", 3),
+        ("period,amount\n2024 Q1,120.50\n2024 Q2,80.25\n2024 Q3,200.75\n", 3),
         ("rating,n\nGood,15\nPoor,3\nAverage,7\n", 3),
         ("phase,n\nstart,5\nmiddle,7\nend,2\n", 3),
         ("name,note,n\na,x,1\nb,y,2\nThe Bank of New York,,7\n", 3),
@@ -241,3 +265,10 @@ def test_totals_are_found_in_one_of_many_small_files(project, monkeypatch, rows)
     files = {f"{number}.csv": f"area,n\nNord,{number}\nSud,70\n" for number in range(1, 10)}
     report = project.load(files | {"6.csv": "area,n\n" + rows})
     assert ["skip_totals" in error.message for error in report.all_errors()] == [True]
+
+
+def test_a_second_table_is_found_in_one_of_many_small_files(project, monkeypatch):
+    monkeypatch.setattr(small_files, "MIN_FILES", 2)
+    files = {f"{number}.csv": f"area,n,m\nNord,{number},4\nSud,70,9\n" for number in range(1, 10)}
+    report = project.load(files | {"6.csv": files["6.csv"] + "Est,8,2\nitem,qty,price\nbolt,5,3\nnut,7,1\n"})
+    assert ["several tables" in error.message for error in report.all_errors()] == [True]
