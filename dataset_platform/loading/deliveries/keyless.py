@@ -128,7 +128,7 @@ class KeylessVerifier:
         return {
             "row_counts": tuple(segments),
             "cursor_sums": tuple(self._sums.items()),
-            "compared_at": self._compared_at,
+            "compared_at": self._compared_at if segments else None,  # alone, it would stand for a comparison by key
             "keys_compared_at": self._counted_at,
         }
 
