@@ -14,9 +14,6 @@ from hypothesis import strategies as st
 
 from dataset_platform import ConfigError
 from dataset_platform.errors import PlatformError
-from dataset_platform.readers.internal_formats import tombstone_header
-from dataset_platform.sources.pulls.row_writer import SourceColumn
-from dataset_platform.sources.sql import connector
 from dataset_platform.store import pending_commit
 from dataset_platform_tests.lifecycle.test_undo import error
 from dataset_platform_tests.projects import Sandbox
@@ -257,28 +254,6 @@ def test_with_an_unverified_cursor_only_a_full_refresh_closes_and_it_keeps_the_h
     assert states(project) == [(1, "a", False), (1, "A", True), (2, "b", False)]
     before = project.rows()
     pulling(project)
-    assert project.dataset.reload().ok
-    assert project.rows() == before
-
-
-def test_tombstones_and_full_snapshots_close_versions(project, monkeypatch):
-    def pull(rows, is_full_snapshot=False):
-        def deliver(context, source, options, writer):
-            assert options.include_tombstones
-            writer.start([SourceColumn("id"), SourceColumn("v"), SourceColumn(tombstone_header("id"))])
-            writer.write(list(zip(*rows, strict=True)))
-            writer.is_full_snapshot = is_full_snapshot
-
-        monkeypatch.setattr(connector, "pull", deliver)
-        project.refreshes()
-
-    pulling(project, cursor="n")
-    pull([("a", "x", None), ("b", "x", None), ("c", "x", None)])
-    pull([(None, None, "a")])
-    assert states(project) == [("a", "x", False), ("b", "x", True), ("c", "x", True)]
-    pull([("c", "y", None)], is_full_snapshot=True)
-    assert states(project) == [("a", "x", False), ("b", "x", False), ("c", "x", False), ("c", "y", True)]
-    before = project.rows()
     assert project.dataset.reload().ok
     assert project.rows() == before
 

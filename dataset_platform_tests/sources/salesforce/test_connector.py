@@ -261,6 +261,25 @@ def test_a_reconciliation_does_not_empty_the_table_of_a_user_who_has_lost_access
     assert "allow_empty" in project.refresh_fails()
 
 
+def test_tombstones_and_full_snapshots_close_versions(project, accounts):
+    def states():
+        return [(name, valid_to is None) for name, valid_to in project.rows("name", "valid_to")]
+
+    pulls(project, {"mode": "history"})
+    a, b, c = fill(accounts, "abc")
+    project.refreshes()
+    accounts.delete(a)
+    project.refreshes()
+    assert states() == [("a", False), ("b", True), ("c", True)]
+    del accounts.records[b]
+    accounts.change(c, Name="d")
+    project.refreshes(full=True)
+    assert states() == [("a", False), ("b", False), ("c", False), ("d", True)]
+    before = project.rows()
+    assert project.dataset.reload().ok
+    assert project.rows() == before
+
+
 def test_an_object_without_a_cursor_is_mirrored(project, org):
     accounts = org.define("Account", system={"Id": "id"}, Name="string")
     a, _ = fill(accounts, "ab")
