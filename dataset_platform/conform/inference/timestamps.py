@@ -315,12 +315,16 @@ def _time_zones() -> set[str]:
 @cache
 def _month_numbers(locale: str | None) -> dict[str, str]:
     """By name: the locale's months, and the English ones, which programs write everywhere."""
+    months = "january february march april may june july august september october november december"
+    english = {name[:length]: str(number) for number, name in enumerate(months.split(), 1) for length in (3, None)}
+    english["sept"] = "9"
+    if not locale:  # Babel takes 50 ms to load
+        return english
     from babel.dates import get_month_names
 
-    return {"sept": "9"} | {
+    return english | {
         name.lower().rstrip("."): str(number)
-        for language in filter(None, ["en", locale])
         for context in ("format", "stand-alone")
         for width in ("wide", "abbreviated")
-        for number, name in get_month_names(width, context, language).items()
+        for number, name in get_month_names(width, context, locale).items()
     }

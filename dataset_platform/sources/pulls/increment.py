@@ -9,9 +9,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import duckdb
 import polars as pl
 import pyarrow.parquet as pq
 
@@ -23,6 +22,9 @@ from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.row_writer import CHUNK_ROWS, RowWriter, open_pull_file
 from dataset_platform.store.ledger.state import OVERLAP_ROWS_SCHEMA, CursorKind, CursorState
 from dataset_platform.text import counted
+
+if TYPE_CHECKING:
+    import duckdb
 
 _ROW_IDENTITY = ["point", "hash"]
 _Points = TypeVar("_Points", pl.Series, pl.Expr)
@@ -309,8 +311,10 @@ def row_hashes(
 
 
 @cache
-def _hashing_database() -> duckdb.DuckDBPyConnection:
+def _hashing_database() -> "duckdb.DuckDBPyConnection":
     """Opening one takes longer than hashing a usual overlap. It stays empty, and starts no thread."""
+    import duckdb
+
     return duckdb.connect(config={"threads": 1})
 
 
