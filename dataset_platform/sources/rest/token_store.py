@@ -62,6 +62,19 @@ class TokenStore:
         self._path = _file_of(project, configured)
         self._cipher = Fernet(base64.urlsafe_b64encode(_derived(configured, "key")))
         self._claim = secrets.token_hex(16)
+        if project.platform.environments and not self._path.is_file():
+            self._refuse_if_spent_elsewhere(project)
+
+    def _refuse_if_spent_elsewhere(self, project: ProjectConfig) -> None:
+        """A server may answer the second use of a token by revoking its successor, which another environment needs."""
+        for other in project.other_environments:
+            try:
+                stored = self._decoded(_file_of(other, self._configured).read_bytes())
+            except (OSError, PlatformError):  # it has not used the token, or its lake cannot be read from here
+                continue
+            if stored.refresh_token != self._configured:
+                reason = f"the environment {other.environment_name} has spent its refresh token, which works only once"
+                raise self._context.error(reason, "Give each environment its own refresh_token.")
 
     def lock(self) -> AbstractContextManager[object]:
         """In a folder, this lock proves that the holder of any other claim has died. A lease would prove nothing."""

@@ -185,3 +185,18 @@ def test_a_development_environment_spends_only_a_token_of_its_own(project, provi
     project.write(".env", "DEV_REFRESH=refresh-dev\n")
     provider.valid.add("refresh-dev")
     assert (errors_in("own"), provider.spent) == ("", [FIRST, "refresh-dev"])
+
+
+@pytest.mark.parametrize("section", [{"development": False}, {"development": True, "allow": ["token_rotation"]}])
+@pytest.mark.parametrize("rotates", [True, False])
+def test_environments_share_only_a_token_that_does_not_rotate(project, provider, section, rotates):
+    provider.rotates = rotates
+    add_to_platform(project, environments={"other": section})
+    project.refreshes()
+    report = open_project(project.root, env="other").dataset("d").refresh()
+    if rotates:
+        assert "base has spent its refresh token" in report.errors[0].message
+        assert provider.spent == [FIRST]
+    else:
+        assert report.ok
+    project.refreshes()
