@@ -10,6 +10,7 @@ from dataset_platform.errors import ConfigError, PlatformError, describe_error
 from dataset_platform.loading.request import user_trigger
 from dataset_platform.sources.derived.function_access import environment_of_running_function
 from dataset_platform.storage.path import StoragePath
+from dataset_platform.store.delta.delta_log import has_table
 from dataset_platform.store.erasure_log import came_from, read_erasure_log
 
 _log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def development_losses(project: ProjectConfig, keys: Collection[str]) -> list[st
     warnings = []
     for name in _development_environments(project):
         with suppress(PlatformError, OSError):  # the erasure's notes say why
-            folders = _table_folders(project.in_environment(name))
+            folders = filter(has_table, _table_folders(project.in_environment(name)))
             if tables := ", ".join(folder.name for folder in folders if came_from(folder, keys)):
                 warnings.append(f"The environment {name} may hold the person too, so it loses its tables: {tables}.")
     return warnings
@@ -72,6 +73,7 @@ def _drop_outdated_tables(project: ProjectConfig) -> list[str]:
     if not folders:
         return []
     outdated = list(filter(read_erasure_log(project.production.lake).outdates, folders))
+    names = [folder.name for folder in outdated if has_table(folder)]  # the others hold only reports
     for folder in outdated:
         drop_dataset(folder, user_trigger("python"))
-    return [folder.name for folder in outdated]
+    return names

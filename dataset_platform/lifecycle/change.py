@@ -104,6 +104,9 @@ def _summary_note(summary: str) -> Message:
 
 def _begin_commit(snapshot: Snapshot, dataset: DatasetSpec, workspace: Workspace) -> PendingCommit:
     if snapshot.version < 0:
+        environment = dataset.project.environment
+        if environment.is_development:
+            raise PlatformError(f"{dataset.id} has no table of its own in {environment.name}. Load it there first.")
         raise PlatformError(f"{dataset.id} has no table yet.")
     return PendingCommit(snapshot, dataset.config, workspace)
 

@@ -193,6 +193,7 @@ def test_nothing_that_a_developer_does_changes_production_or_its_files(project, 
     assert len(table.batches()) == 1
     assert succeeds(table.check()).table_rows == 2
     assert dev.status("d") == []
+    assert "no table of its own in dev" in project.dsp("--env", "dev", "undo", "d", "--yes", status=1)
     assert project.dsp_json("--env", "dev", "show", "d")["table"] == "lake/d"
     project.dsp("--env", "dev", "plan")
     succeeds(dev.dataset("copy").refresh())
@@ -402,7 +403,8 @@ def test_an_erasure_reaches_the_report_of_a_check_on_production_s_table(project,
     project.declare(checks=[{"column": "email", "unique": True}])
     assert not dev.dataset("d").check().ok
     assert [name for name in project.holders_of(JO) if "lake-dev" in name]
-    succeeds(project.dataset.erase(f"email = '{JO}'"))
+    report = succeeds(project.dataset.erase(f"email = '{JO}'"))
+    assert "lost its table" not in report.notes[-1].message
     assert [name for name in project.holders_of(JO) if "lake" in name] == []
 
 
