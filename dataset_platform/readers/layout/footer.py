@@ -113,9 +113,12 @@ def _footer(rows: list[SampleRow], layout: TableLayout, settings: Format, count:
     for above, row in reversed(list(pairwise(rows))) if settings.skip_footer != 0 else ():
         count -= len(row.cells) == body.width
         is_apart = row.line in after_gaps or (above.line in totals and "hint" in row.shapes)
-        *_, gaps, weight = body.compare(row, count=0 if above.holds_count(count - 1) else count, is_apart=is_apart)
+        _, odd, gaps, weight = body.compare(row, count=0 if above.holds_count(count - 1) else count, is_apart=is_apart)
         is_total = row.line in totals or (settings.skip_totals is False and "hint" in row.shapes)
-        is_in_doubt = weight >= DOUBT and (is_apart or len(row.cells) <= body.width)
+        # In a table that has its types, a row with only words in the place of values is invalid.
+        has_words = row.is_all_text and any(body.shapes.get(position) in ("number", "date") for position in odd)
+        is_invalid = has_words and weight == STRONG * len(odd) and not layout.is_first_load
+        is_in_doubt = weight >= DOUBT and not is_invalid and (is_apart or len(row.cells) <= body.width)
         if (settings.skip_totals is None) if is_total else is_in_doubt:
             footer = rows[rows.index(row) :]
         elif not (weight or (gaps and after_gaps) or row.is_remark or is_total):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby, islice, pairwise, takewhile
 
 from dataset_platform.config.models.source import Format
@@ -27,15 +28,16 @@ AllRows = Callable[[], Iterator[SampleRow]]
 class TableLayout:
     """Where the table is in its file."""
 
+    end_line: int | None
+    """The first line of the next table's title."""
+    all_rows: AllRows
+    is_first_load: bool
+    notes: list[Finding]
+    """What was skipped. Totals and footnotes are added once the file's end has been read."""
     headers: list[str]
     header_line: int | None
     data_line: int
-    end_line: int | None
-    """The first line of the next table's title."""
     body: Body
-    all_rows: AllRows
-    notes: list[Finding]
-    """What was skipped. Totals and footnotes are added once the file's end has been read."""
     skipped_footer: list[SampleRow] = field(default_factory=list)
     """The rows that `skip_footer` cuts off. The reader sets them before its chunks end."""
 
@@ -62,6 +64,7 @@ def find_layout(rows: list[SampleRow], settings: Format, known_headers: KnownHea
     body = Body(rows[data_start:], len(headers))
     if settings.header is not False and settings.header_rows is None and not settings.table:
         reject_several_tables(rows, first.line)
+    layout = partial(TableLayout, end_line, all_rows, known_headers.is_first_load, notes)
     numbered = [f"column_{number}" for number in range(1, body.width + 1)]
     if settings.header is None and _looks_like_data(first, body, known_headers):
         if known_headers.count(numbered) < body.width and not _are_measurements(first, body):
@@ -71,8 +74,8 @@ def find_layout(rows: list[SampleRow], settings: Format, known_headers: KnownHea
     elif settings.header is not False:
         if settings.header_rows is None:
             _reject_more_header_rows(first, rows[data_start:], body, settings)
-        return TableLayout(headers, first.line, rows[:data_start][-1].last_line + 1, end_line, body, all_rows, notes)
-    return TableLayout(numbered, None, first.line, end_line, Body(rows[start:], body.width), all_rows, notes)
+        return layout(headers, first.line, rows[:data_start][-1].last_line + 1, body)
+    return layout(numbered, None, first.line, Body(rows[start:], body.width))
 
 
 def reject_several_tables(rows: Iterable[SampleRow], header_line: int) -> None:
@@ -247,7 +250,8 @@ def _reject_more_header_rows(header: SampleRow, below: list[SampleRow], body: Bo
         is_unlike = any(map(_HEADING.fullmatch, cells)) or not _is_written_like(row, body)
         is_clear = len(labels) > 1 or is_unlike or row.shapes[0] == "empty" or not all(header.cells[1:])
         # Above text it lacks the first cell, and completes the header, repeats a label or has no id.
-        is_subheading = not all(header.cells) or len(set(row.cells)) <= row.filled_count or 0 in body.shapes
+        lacks_id = 0 in body.shapes and (is_unlike or len(body.rows) > 1)
+        is_subheading = not all(header.cells) or len(set(row.cells)) <= row.filled_count or lacks_id
         if not matches and (is_clear if labels else row is below[0] and 0 in gaps and is_subheading):
             last = row
     if last:

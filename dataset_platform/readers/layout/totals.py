@@ -170,7 +170,7 @@ def _sums(rows: list[_Entry], marks: _Marks, totals: set[int], units: list[int],
         for at, amount in enumerate(row.amounts if is_candidate else ()):
             run = counts[at] - starts[at].get(running[at] - amount, counts[at])
             if amount and run >= min_run:
-                size = run if amount == run * above[at] else abs(amount) / units[at]
+                size = run - 1 if amount == run * above[at] else abs(amount) / units[at]
                 weights.append(2 * math.log2(size) + 2 * min(run, 6) - 1 if run > 1 else 0)
             elif amount and "hint" in marks and counts[at] > 1:  # a rounded sum or the mean will do
                 near = (running[at], running[at] - next(reversed(starts[at])), running[at] / counts[at])

@@ -143,6 +143,8 @@ def test_a_refusal_names_the_setting_that_loads_the_data(project, content, setti
         ("task,due\npaint,ASAP\nclean,2025-01-14\ncook,2025-01-15\n", 3),
         ("day,type,n,balance\n2025-01-13,in,120.5,120.5\n2025-01-13,in,80.2,200.7\n2025-01-13,out,200.7,0\n", 3),
         ("day,type,amount\n2025-01-13,sale,120.50\n2025-01-13,sale,80.25\n2025-01-13,payout,-200.75\n", 3),
+        ("shop,id,v\nA,1,y\nA,1,z\nA,2,x\nB,2,n\n", 4),
+        ("id,v\n,a\n1,b\n", 2),
         ("id,amount\nA1,120.50\nA2,80.25\nA3,200.75\n", 3),
         ("shop,invoice,amount\na,70001,120.50\nb,70002,80.25\nc,70003,200.75\n", 3),
         ("period,amount\n2024 Q1,120.50\n2024 Q2,80.25\n2024 Q3,200.75\n", 3),
@@ -213,6 +215,12 @@ def test_known_headers_settle_where_the_table_starts(project):
 def test_a_first_row_of_text_without_a_known_header_looks_like_data(project):
     project.loads("Name,City\nAnn,Lyon\n")
     assert "header: false" in project.refuses("Bob,Nice\nCyril,Pau\nDi,Toulouse\n")
+
+
+def test_a_last_row_with_words_in_typed_columns_is_quarantined(project):
+    project.declare(load={"on_invalid": "quarantine"})
+    project.loads(TABLE)
+    assert project.load(TABLE + "soon,Pau,open\n").rows.inserted == 3
 
 
 def test_header_rows_are_joined_into_names(project):
