@@ -96,13 +96,18 @@ def _batches_with_other_cursor_values(context: LoadContext) -> Iterator[int]:
     """Since the cursor's column was read with other settings."""
     config = context.config
     name = find_cursor_column(config, context.pending.columns) or getattr(config.source, "cursor", None)
+    return batches_read_otherwise(context, name)
 
-    def cursor_settings(settings_json: str) -> list[object]:
+
+def batches_read_otherwise(context: LoadContext, name: str | None) -> Iterator[int]:
+    """Those in which this column was read with other settings than today's."""
+
+    def column_settings(settings_json: str) -> list[object]:
         settings = json.loads(settings_json)
         column = settings.get("columns", {}).get(name, {})
         return [settings.get("source", {}).get("format"), *map(column.get, ("type", "format", "locale", "prepare"))]
 
     ledger = context.pending.base.ledger
     for settings, batches in stored_reading_settings(ledger, ledger.state):
-        if cursor_settings(settings) != cursor_settings(context.read_settings_json):
+        if column_settings(settings) != column_settings(context.read_settings_json):
             yield from batches

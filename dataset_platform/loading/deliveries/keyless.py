@@ -6,7 +6,7 @@ deletion hides a missed row from the count, its cursor values are compared first
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -20,7 +20,7 @@ from dataset_platform.conform.mapping import map_headers
 from dataset_platform.errors import Advice, PlatformError, Rejected
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
-from dataset_platform.loading.deliveries.cursor_floor import cursor_floor
+from dataset_platform.loading.deliveries.cursor_floor import batches_read_otherwise, cursor_floor
 from dataset_platform.loading.deliveries.source_schema import (
     conform_leniently,
     invalid_positions,
@@ -164,6 +164,20 @@ class KeylessVerifier:
         names = map_headers(headers, context.config, context.pending.columns, context.request.mapped)
         return dict(zip(headers, names, strict=True))
 
+    def _stored_primary_key(self) -> list[str]:
+        """The columns of the source's primary key, if every stored row has its values as a pull reads them today."""
+        context = self._context
+        pending = context.pending
+        key = [self._names()[header] for header in self._primary_key or ()]
+        for name in key:
+            if name not in pending.columns or not pending.columns[name].type:
+                return []
+            if any(batches_read_otherwise(context, name)):
+                return []
+            if collect(pending.scan(*pending.parts()), pl.col(name).null_count()).item():
+                return []
+        return key
+
     @cached_property
     def _floor(self) -> float:
         return cursor_floor(self._context)
@@ -258,7 +272,8 @@ class KeylessVerifier:
         points = cursor_points(pull).fill_null(_NULL_POINT)
         with closing(rows):
             invalid = invalid_positions(rows)
-            matches = match_rows(self._context, pull, rows)
+            key = self._stored_primary_key()
+            matches = match_rows(self._context, pull, rows, key)
         if searches:
             is_searched = self._is_searched(points)
             lacking = (is_searched & matches["may_be_missing"]).arg_true()
@@ -270,6 +285,13 @@ class KeylessVerifier:
             self.positions = self._missed(lacking, surplus, points > self._floor, gain)
             if count := len(self.positions):
                 pull.note(f"The comparison with the table found {counted(count, 'row')} that the cursor had missed.")
+            is_unclear = is_searched & (points > self._floor) & matches["is_changed"]
+            if not key and (count := int(is_unclear.sum())):
+                pull.note(
+                    f"The source has {counted(count, 'row')} that the table lacks, in place of others with the same "
+                    "cursor value. Without a key, a changed row cannot be told from a missed one. To replace the "
+                    "stored rows, run a backfill."
+                )
         if has_new_columns:
             self._recognize_overlap(points, matches["is_stored"], points < _as_float(self._start))
 
@@ -300,13 +322,15 @@ class KeylessVerifier:
             self.known_positions = rows.filter(has_no_new | pl.col("is_stored"))["position"]
 
 
-def match_rows(context: LoadContext, pull: RowWriter, rows: ConformedRows) -> pl.DataFrame:
-    """Three flags for each row of the pull's file, which are false for an invalid or blocked row.
+def match_rows(context: LoadContext, pull: RowWriter, rows: ConformedRows, key: Sequence[str] = ()) -> pl.DataFrame:
+    """Four flags for each row of the pull's file, which are false for an invalid or blocked row.
 
     It `is_stored` if the table has an equal row. As many are `is_surplus` as the table lacks rows with their cursor
-    value. If it lacks any, those with that value that are not stored `may_be_missing`. Others have changed in place.
+    value. If it lacks any, those with that value that are not stored `may_be_missing`. Any other `is_changed`.
+    The columns of `key`, the source's primary key, count as part of the cursor value.
     """
-    flags = {name: pl.repeat(False, pull.count, eager=True) for name in ("is_stored", "is_surplus", "may_be_missing")}
+    flag_names = ("is_stored", "is_surplus", "may_be_missing", "is_changed")
+    flags = {name: pl.repeat(False, pull.count, eager=True) for name in flag_names}
     if rows.count:
         columns = rows.file.columns
         stored = context.pending.scan(*context.pending.parts())
@@ -317,12 +341,14 @@ def match_rows(context: LoadContext, pull: RowWriter, rows: ConformedRows) -> pl
         name = (
             find_cursor_column(context.config, columns) if pull.metadata.are_records else names.get(pull.cursor or "")
         )
-        cursor_value = row_hash(context, {name: columns[name]} if name and name in columns else {})
+        cursor_value = row_hash(context, {each: columns[each] for each in (name, *key) if each and each in columns})
         values = collect(rows.valid.scan(), cursor_value)
         is_surplus = ~is_among(values, collect(stored, cursor_value))
         flags["is_stored"].scatter(valid, is_stored)
         flags["is_surplus"].scatter(valid, is_surplus)
-        flags["may_be_missing"].scatter(valid, ~is_stored & values.is_in(values.filter(is_surplus).implode()))
+        has_surplus = values.is_in(values.filter(is_surplus).implode())
+        flags["may_be_missing"].scatter(valid, ~is_stored & has_surplus)
+        flags["is_changed"].scatter(valid, ~is_stored & ~has_surplus)
     return pl.DataFrame(flags)
 
 

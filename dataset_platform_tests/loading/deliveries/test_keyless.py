@@ -198,3 +198,29 @@ def test_dsp_verify_counts_the_rows_that_differ(project, step):
     step()
     step.run("alter table t add v text default 'new'")
     assert project.dataset.verify().changed.count == 2
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
+def test_a_primary_key_shows_a_missed_row_with_the_cursor_value_of_a_deleted_one(project, database, wait):  # noqa: F811
+    database.run("create table t (id varchar(9) primary key, v text, rev int)")
+    database.run("insert into t values ('a', 'old', 1), ('b', 'old', 1), ('c', 'old', 5000)")
+    project.pulls("sql", table="t", cursor="rev")
+    project.refreshes()
+    database.run("delete from t where id = 'a'; update t set v = 'new' where id = 'b'")
+    database.run("insert into t values ('d', 'missed', 1)")
+    rows = [("a", "old"), ("b", "old"), ("c", "old"), ("d", "missed")]
+    for columns in ({}, {}, {"id": {"prepare": ["uppercase"]}}):
+        project.pulls("sql", {"columns": columns}, table="t", cursor="rev")
+        wait(1)
+        project.refreshes()
+        assert project.rows("id", "v") == rows
+
+
+def test_without_a_primary_key_such_a_row_is_reported_and_a_backfill_loads_it(project, step, wait):
+    step("delete from t where id = 1; insert into t values (3, 1)")
+    wait(1)
+    assert "1 row that the table lacks" in step().notes[0].message
+    step(to=1)
+    assert project.rows("id") == [(2,), (3,)]
+    wait(1)
+    assert "lacks" not in str(step().notes)
