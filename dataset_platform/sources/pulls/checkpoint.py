@@ -67,6 +67,8 @@ class Checkpoint:
         self.started_at = datetime.now(UTC)
         """When the first of the pulls began whose pages it has."""
         self._read_segments()
+        self.is_first_attempt = not self._size
+        """Whether no earlier pull has left anything."""
 
     def add_page(self, call: str, number: int, page: dict[str, Any]) -> None:
         """The page replaces the call's pages from this number on, which counts from 0."""

@@ -6,6 +6,7 @@ cursors, and even equal rows, load once each.
 """
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -15,7 +16,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from dataset_platform.config.models.pulls import PulledSource
-from dataset_platform.errors import Advice, SourceError
+from dataset_platform.errors import Advice, ConfigError, SourceError
 from dataset_platform.readers.internal_formats import PULL_METADATA_KEY, RECORD_COLUMN
 from dataset_platform.readers.json.codec import JSON_DECODER, encode_json, json_as_text, text_series
 from dataset_platform.sources.pulls import cursors
@@ -146,9 +147,25 @@ class Increment:
             return this_start
         pull_seconds = (datetime.now(UTC) - self.started_at).total_seconds()
         start = cursors.next_start(greatest, kind, self.source.look_back, pull_seconds)
+        if kind == "number" and self.pull.resumed_from:
+            limit = self._start_before_failure()
+            if limit is None:
+                return this_start
+            start = min(start, limit)
         if self.pull.max_next_start is not None:
             start = min(start, self.pull.max_next_start)
         return start if this_start is None else max(this_start, start)
+
+    def _start_before_failure(self) -> int | None:
+        """The next start by the numbers that were seen before a resumed pull first failed, if any were.
+
+        Time does not tell how far a counter has run since, and records on the kept pages may have any later number.
+        """
+        seen = (self.pull.first_attempt_greatest, self.previous.greatest if self.previous else None)
+        if points := [point for point in seen if point is not None]:
+            with suppress(ConfigError):  # the look-back is a time, and this number is none
+                return cursors.next_start(max(points), "number", self.source.look_back, 0)
+        return None
 
     def _columns_to_hash(self, start: int | None) -> set[str]:
         """The columns by which the next pull recognises a row."""

@@ -58,6 +58,8 @@ class RowWriter:
         """A connector sets it if the rows are all that the dataset should have, although its mode has a key."""
         self.resumed_from: datetime | None = None
         """A connector sets it to when an earlier, failed pull began, if some of the rows are that pull's."""
+        self.first_attempt_greatest: float | None = None
+        """With `resumed_from`, the greatest cursor point among the rows of the pull that began then."""
         self.required_positions = pl.Series(dtype=pl.UInt32)
         """A connector sets it to the rows that are new whatever their cursor value."""
         self.missing_parents: list[int] = []

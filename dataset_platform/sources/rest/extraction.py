@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_EXCEPTION, wait
 from itertools import islice
 from threading import Event, Lock
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
 from dataset_platform.concurrency import run_in_background
 from dataset_platform.config.models.rest import RestSource
 from dataset_platform.errors import SourceError
-from dataset_platform.readers.json.codec import encode_json, json_as_text
+from dataset_platform.readers.json.codec import encode_json, json_as_text, text_series
 from dataset_platform.schema.names import loose_name
+from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.checkpoint import Checkpoint
 from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
 from dataset_platform.sources.pulls.row_writer import RowWriter
@@ -128,6 +129,7 @@ class Extraction:
                     self._is_resumed = True
                 bookmark = None
                 stored = self._encode(call, page.records) | {"bookmark": paginator.bookmark}
+                stored["is_first_attempt"] = checkpoint.is_first_attempt
                 checkpoint.add_page(call.id, paginator.page_count - 1, stored)
                 self._count(len(page.records))
                 if self._stop.is_set():
@@ -214,6 +216,8 @@ class Extraction:
         for call, page, page_rows in self._pages():
             cursor_path = cursor_path or page["cursor_path"]
             keys |= dict.fromkeys(page["keys"])
+            if self._is_resumed and page["is_first_attempt"]:
+                self._raise_first_attempt_greatest(page["cursor_values"])
             count = writer.count + len(rows)
             if options.sample_rows:
                 page_rows = page_rows[: max(options.sample_rows - count, 0)]
@@ -229,6 +233,11 @@ class Extraction:
         if options.cursor and writer.count and not cursor_path and not options.since:
             # No record has the cursor. This fails, and suggests a similar key.
             resolve_name(options.cursor, list(keys), "source.cursor", "key")
+
+    def _raise_first_attempt_greatest(self, cursor_values: list[str | None]) -> None:
+        points, _ = cursors.to_points(text_series(cursor_values), is_lenient=True)
+        so_far = pl.Series([self._writer.first_attempt_greatest], dtype=pl.Float64)
+        self._writer.first_attempt_greatest = cast(float | None, points.append(so_far).max())
 
     def _pages(self) -> Iterator[tuple[Call, dict[str, Any], list[tuple[str, str | None]]]]:
         """Each page with its call, and with the records and cursor values that no earlier window gave."""

@@ -123,3 +123,28 @@ def test_the_cursor_looks_back_to_when_the_failed_pull_began(project, api, monke
     project.refreshes()
     project.refreshes()
     assert server.calls[-1].query["since"].startswith("2025-01-01T11:4")
+
+
+@pytest.mark.parametrize("dataset", [None, {"load": {"key": "id"}}], ids=["no key", "key"])
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_counter_does_not_pass_updates_to_the_pages_that_were_kept(project, serve, dataset, failures):
+    versions = {n: 2000 * n for n in range(1, 7)}
+
+    def answer(call):
+        page = int(call.query["page"])
+        records = [{"id": n, "rev": rev} for n, rev in versions.items() if rev >= int(call.query.get("since", 0))]
+        return Reply("", 503) if page == failing_page else records[page : page + 1]
+
+    project.connect(type="rest", base_url=serve(answer).url, retries=0)
+    source = {"params": {"since": "{cursor}"}, "pagination": {"type": "page", "first_page": 0}}
+    project.pulls("rest", dataset, cursor="rev", **source)
+    failing_page = 3
+    project.refresh_fails()
+    versions |= {1: 20_000, 4: 90_000}
+    if failures == 2:
+        failing_page = 5
+        project.refresh_fails()
+    failing_page = None
+    assert "It went on from" in project.refreshes().notes[0].message
+    project.refreshes()
+    assert project.rows("id", "rev") == [(1, 2000)] * (dataset is None) + list(versions.items())
