@@ -133,7 +133,7 @@ def _check_cursor_range(dataset: DatasetSpec, request: LoadRequest) -> None:
     cursor = Snapshot(dataset.table_folder).ledger.state.cursor
     if cursor is None or cursor.kind is None or cursor.start is None:
         raise ConfigError(f"The cursor of {dataset.id} has no position yet. Refresh it without a range first.")
-    range_points(request.cursor_from, request.cursor_to, cursor.kind, config.source.format.timezone)
+    range_points(request.cursor_from, request.cursor_to, cursor, config.source.format.timezone)
 
 
 def overwrites_beyond_config(dataset: DatasetSpec, request: LoadRequest) -> bool:

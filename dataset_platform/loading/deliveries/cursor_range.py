@@ -43,7 +43,7 @@ from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
 from dataset_platform.sources.pulls.parents import IS_NEW
 from dataset_platform.sources.pulls.row_writer import CHUNK_ROWS, RowWriter
 from dataset_platform.store.ledger.ledger import IS_PULL
-from dataset_platform.store.ledger.state import CursorKind, CursorState
+from dataset_platform.store.ledger.state import CursorState
 from dataset_platform.store.quarantine import scan_quarantine
 from dataset_platform.text import counted
 
@@ -60,8 +60,7 @@ class RangeDeliveries(PullDeliveries):
     def deliveries(self) -> Iterator[Delivery]:
         context = self._context
         cursor = self._stored_cursor()
-        assert cursor.kind
-        low, high = self._bounds(cursor.kind)
+        low, high = self._bounds(cursor)
         pull = self._pull_range(cursor, low, high)
         context.report.notes += pull.notes
         in_range = pull.count
@@ -72,7 +71,7 @@ class RangeDeliveries(PullDeliveries):
             context.request.progress("Comparing the rows with the table")
             with suppress(Rejected):  # the load is rejected next, and tells why
                 if context.mode.needs_key:
-                    self._narrow_by_key(pull)
+                    update = self._narrow_by_key(pull, cursor)
                 else:
                     tombstones, update = self._narrow_by_values(pull, cursor)
         context.add_note(f"The source has {counted(in_range, 'row')} in the range. The cursor's position stays.")
@@ -98,16 +97,16 @@ class RangeDeliveries(PullDeliveries):
             raise PlatformError("load.key has an added column, so rows that come again would be in the table twice.")
         return cursor
 
-    def _bounds(self, kind: CursorKind) -> tuple[float, float]:
+    def _bounds(self, cursor: CursorState) -> tuple[float, float]:
         """The points of the range's first and last value."""
         request = self._context.request
         source = self._source
         timezone = source.format.timezone
-        low, high = cursors.range_points(request.cursor_from, request.cursor_to, kind, timezone)
+        low, high = cursors.range_points(request.cursor_from, request.cursor_to, cursor, timezone)
         if isinstance(source, RestSource) and self._context.config.removes_deleted_rows:
             starts = {"first_cursor": source.first_cursor, "window.start": source.window and source.window.start}
             for key, start in starts.items():
-                if start and -math.inf < low < _first_point(start, kind, timezone):
+                if start and -math.inf < low < _first_point(start, cursor, timezone):
                     raise PlatformError(
                         f"The range may start before source.{key}, and verification takes such rows for deleted. "
                         "Lower that setting, or set source.deletes: keep."
@@ -159,11 +158,18 @@ class RangeDeliveries(PullDeliveries):
 
     # What to load
 
-    def _narrow_by_key(self, pull: RowWriter) -> None:
-        """A history by `load.updated_at` gets all rows, since it also places those that are older than the current."""
+    def _narrow_by_key(self, pull: RowWriter, cursor: CursorState) -> CursorUpdate:
+        """Keep the rows that differ. Returns the state by which later pulls know all rows of the range.
+
+        A history by `load.updated_at` gets all rows, since it also places those that are older than the current.
+        """
         context = self._context
+        all_rows = pl.int_range(pull.count, dtype=pl.UInt32, eager=True)
+        overlap = context.pending.base.ledger.overlap_rows(cursor)
+        overlap = _overlap_after(pull, cursor_points(pull), all_rows, cursor, overlap)
         if has_stored_keys(context) and not (context.mode.keeps_history and context.config.load.updated_at):
             pull.keep_rows(compare(context, pull, is_partial=True).positions)
+        return CursorUpdate(cursor, overlap)
 
     def _narrow_by_values(self, pull: RowWriter, cursor: CursorState) -> tuple[list[LoadItem], CursorUpdate]:
         """Without a key, keep the rows that the table lacks. If one has changed, its cursor value's rows are replaced.
@@ -200,10 +206,10 @@ class RangeDeliveries(PullDeliveries):
         return tombstone_items(context, replaced, "replaced"), CursorUpdate(state, overlap)
 
 
-def _first_point(start: str, kind: CursorKind, timezone: str) -> float:
+def _first_point(start: str, cursor: CursorState, timezone: str) -> float:
     """Where a REST source's full pull starts. If that is not written as a cursor value, any range may be before it."""
     with suppress(ConfigError):
-        return cursors.range_points(start, None, kind, timezone)[0]
+        return cursors.range_points(start, None, cursor, timezone)[0]
     return math.inf
 
 

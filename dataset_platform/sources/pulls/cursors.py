@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from dataset_platform.errors import Advice, ConfigError, SourceError
-from dataset_platform.store.ledger.state import CursorKind
+from dataset_platform.store.ledger.state import CursorKind, CursorState
 from dataset_platform.text import quoted
 
 DEFAULT_LOOK_BACK_SECONDS = 600
@@ -63,13 +63,13 @@ def to_points(values: pl.Series, *, is_lenient: bool = False) -> tuple[pl.Series
     return _iso_text_to_points(values, is_lenient=is_lenient)
 
 
-def range_points(first: str | None, last: str | None, kind: CursorKind, timezone: str) -> tuple[float, float]:
+def range_points(first: str | None, last: str | None, cursor: CursorState, timezone: str) -> tuple[float, float]:
     """The lowest and the highest point of a range that a user wrote. It has both ends, and None leaves one open."""
-    low = -math.inf if first is None else _bound_point(first, kind, timezone, is_end=False)
-    high = math.inf if last is None else _bound_point(last, kind, timezone, is_end=True)
+    low = -math.inf if first is None else _bound_point(first, cursor, timezone, is_end=False)
+    high = math.inf if last is None else _bound_point(last, cursor, timezone, is_end=True)
     if low > high:
         raise ConfigError("The range ends before it starts.")
-    tolerance = 0 if kind == "number" else _MICROSECOND / 2  # for the rounding of points
+    tolerance = 0 if cursor.kind == "number" else _MICROSECOND / 2  # for the rounding of points
     return low - tolerance, high + tolerance
 
 
@@ -121,14 +121,29 @@ def next_start(greatest: float, kind: CursorKind, look_back: str | None, pull_se
     return math.floor(min(starts) - rounding_error)
 
 
-def _bound_point(text: str, kind: CursorKind, timezone: str, *, is_end: bool) -> float:
-    """One end of a range, on the line of a cursor of this kind. A date stands for its whole day."""
+def _bound_point(text: str, cursor: CursorState, timezone: str, *, is_end: bool) -> float:
+    """One end of a range, on the cursor's line. A time may also bound a number that is one."""
     point, own_kind = _parse_bound(text)
-    if (own_kind == "number") != (kind == "number"):
-        wanted = "numbers" if kind == "number" else "dates or timestamps, such as 2025-01-31"
-        raise ConfigError(f"The ends of the range must be {wanted}, as the cursor's values are.")
-    if kind == "number":
+    if own_kind == "number" and cursor.kind == "number":
         return point
+    if own_kind == "number":
+        wanted = "dates or timestamps, such as 2025-01-31"
+        raise ConfigError(f"The ends of the range must be {wanted}, as the cursor's values are.")
+    if cursor.kind != "number":
+        return _time_point(point, own_kind, cursor.kind, timezone, is_end=is_end)
+    greatest = cursor.greatest or 0
+    point = min(max(point, SAFE_TIME_POINTS[0]), SAFE_TIME_POINTS[1])
+    if digit_format := _digit_format(greatest):  # first: as seconds since 1970, 2025013109 would be in the future
+        timestamp = _EPOCH + timedelta(seconds=_time_point(point, own_kind, "time", timezone, is_end=is_end))
+        return float(timestamp.strftime(digit_format)[: len(str(int(greatest)))])
+    if per_second := _epoch_unit(greatest):
+        microseconds = round(_time_point(point, own_kind, "instant", timezone, is_end=is_end) * 10**6)
+        return microseconds * per_second / 10**6
+    raise ConfigError("The ends of the range must be numbers, as the cursor's values are.")
+
+
+def _time_point(point: float, own_kind: CursorKind, kind: CursorKind | None, timezone: str, *, is_end: bool) -> float:
+    """The point of a time of `own_kind`, among times of another kind. A date stands for its whole day."""
     if own_kind == "date" and is_end:
         point += _DAY_SECONDS - _MICROSECOND
     if (own_kind == "instant") != (kind == "instant") and SAFE_TIME_POINTS[0] < point < SAFE_TIME_POINTS[1]:
@@ -154,15 +169,31 @@ def _parse_bound(text: str) -> tuple[float, CursorKind]:
 
 def _numbers_before(number: float, seconds: float) -> Iterator[float]:
     """The number so many seconds earlier, for each way in which it may be a time: since 1970, or as in 20250131."""
+    if per_second := _epoch_unit(number):
+        yield number - seconds * per_second
+    if digit_format := _digit_format(number):
+        digits = str(int(number))
+        with suppress(ValueError, OverflowError):
+            timestamp = datetime.strptime(digits, digit_format) - timedelta(seconds=seconds)
+            yield int(timestamp.strftime(digit_format)[: len(digits)])
+
+
+def _epoch_unit(number: float) -> int | None:
+    """The units per second in which the number is a plausible time since 1970."""
     for per_second in _EPOCH_UNITS_PER_SECOND:
         if math.floor(_EPOCH.year + number / per_second / _DAY_SECONDS / 365.25) in _PLAUSIBLE_YEARS:
-            yield number - seconds * per_second
+            return per_second
+    return None
+
+
+def _digit_format(number: float) -> str | None:
+    """The format in which the number's digits are a plausible time."""
     digits = str(int(number))
     if digit_format := _DIGIT_FORMATS.get(len(digits)):
-        with suppress(ValueError, OverflowError):
-            timestamp = datetime.strptime(digits, digit_format)
-            if timestamp.year in _PLAUSIBLE_YEARS:
-                yield int((timestamp - timedelta(seconds=seconds)).strftime(digit_format)[: len(digits)])
+        with suppress(ValueError):
+            if datetime.strptime(digits, digit_format).year in _PLAUSIBLE_YEARS:
+                return digit_format
+    return None
 
 
 def _finite_or_null(points: pl.Series) -> pl.Series:

@@ -2,11 +2,11 @@
 
 from datetime import UTC, date, datetime, timedelta
 
-import dagster as dg
 import pytest
 
-from dataset_platform import ConfigError, build_definitions
+from dataset_platform import ConfigError
 from dataset_platform.store.snapshot import Snapshot
+from dataset_platform_tests.orchestration.conftest import dagster  # noqa: F401
 from dataset_platform_tests.servers.business_central import BusinessCentral
 from dataset_platform_tests.servers.salesforce import CLIENT_ID, CLIENT_SECRET, FakeOrg
 from dataset_platform_tests.servers.web import Reply
@@ -198,12 +198,18 @@ def test_a_range_leaves_a_new_parent_to_the_next_pull(project, serve):
 
 
 @pytest.mark.slow
-def test_the_launchpad_takes_a_range(project, database):
+def test_the_launchpad_takes_a_range(project, database, dagster):  # noqa: F811
     five_days(project, database, KEYED)
+    before = position(project)
     database.run("update t set v = 'b'")
-    config = {"ops": {"load_d": {"config": {"cursor_from": "2025-01-02", "cursor_to": "2025-01-02"}}}}
-    assert dg.materialize(build_definitions(project.root).assets, run_config=config).success
-    assert project.rows("v") == [("a",)] * 4 + [("b",)]
+    assert dagster.run(cursor_from="2025-01-02", cursor_to="2025-01-02").success
+    assert project.rows("id", "v") == [(1, "a"), (2, "b"), (3, "a"), (4, "a"), (5, "a")]
+    assert dagster.run(cursor_to="2025-01-02").success
+    assert dagster.run(cursor_from="2025-01-01", cursor_to="2025-01-02").success
+    assert (project.rows("v").count(("b",)), position(project), len(dagster.materializations())) == (2, before, 2)
+    refused = dagster.run(cursor_from="last week")
+    assert not refused.success
+    assert dagster.holds("is no number, date or timestamp")
 
 
 @pytest.mark.parametrize("mode", ["upsert", "history", "append"])
@@ -263,3 +269,49 @@ def test_a_range_that_cannot_be_right_is_refused(project, database):
     project.other("e").pulls("sql", table="t", cursor="id")
     with pytest.raises(ConfigError, match="no position yet"):
         project.other("e").refresh(to=2)
+
+
+@pytest.mark.parametrize("mode", ["upsert", "history", "insert_new"])
+def test_a_refresh_after_a_keyed_range_past_the_cursor_has_nothing_to_say(project, database, mode):
+    five_days(project, database, {"load": {"key": "id", "mode": mode}})
+    database.run("update t set v = 'b', at = '2025-01-20 00:00:00' where id = 5")
+    database.run("insert into t values (6, '2025-02-01 00:00:00', 'new')")
+    project.refreshes(from_="2025-01-02")
+    rows = project.rows()
+    report = project.refreshes()
+    assert (report.status, [note.message for note in report.all_notes()]) == ("success", ["Nothing is new."])
+    assert project.rows() == rows
+
+
+@pytest.mark.parametrize(
+    "as_number",
+    [
+        lambda time: int(time.timestamp()),
+        lambda time: int(time.timestamp()) * 1000,
+        lambda time: int(time.timestamp()) * 10**9,
+        lambda time: int(f"{time:%Y%m%d}"),
+        lambda time: int(f"{time:%Y%m%d%H%M%S}"),
+    ],
+    ids=["seconds", "milliseconds", "nanoseconds", "digits of a day", "digits of a time"],
+)
+def test_dates_bound_a_cursor_that_is_a_time_as_a_number(project, database, as_number):
+    times = ["2024-12-31 23:59:59", "2025-01-01 00:00:00", "2025-01-02 23:59:59", "2025-01-03 00:00:00"]
+    numbers = [as_number(datetime.fromisoformat(f"{time}+09:00")) for time in times]
+    database.run("create table t (id int, at bigint, v text)")
+    database.run("insert into t values " + ", ".join(f"({n}, {at}, 'a')" for n, at in enumerate(numbers)))
+    project.pulls("sql", KEYED, table="t", cursor="at", format={"timezone": "Asia/Tokyo"})
+    project.refreshes()
+    database.run("update t set v = 'b'")
+    project.refreshes(from_="2025-01-01", to="2025-01-02")
+    assert project.rows("id", "v") == [(0, "a"), (1, "b"), (2, "b"), (3, "a")]
+    project.refreshes(from_=numbers[0], to="2024-12-31T14:59:59Z")
+    assert project.rows("id", "v") == [(0, "b"), (1, "b"), (2, "b"), (3, "a")]
+    assert project.refreshes(from_="0001-01-01", to="9999-12-31").rows.updated == 1
+
+
+def test_dates_do_not_bound_a_counter(project, database):
+    database.run("create table t (id int); insert into t values (5)")
+    project.pulls("sql", table="t", cursor="id")
+    project.refreshes()
+    with pytest.raises(ConfigError, match="must be numbers"):
+        project.refresh(from_="2025-01-01")
