@@ -92,7 +92,8 @@ class ChildVerifier(Verifier):
             gone = _among(differences.gone, answered_for)
             if gone.height:  # a read can skip rows while others are deleted or moved
                 gone = _among(gone, compare(self._context, self._fetch(options), is_listing=True).gone)
-            self.gone = pl.concat([gone, differences.reverted])
+            self.gone = gone
+            self._replaced = differences.reverted
             self._load_only(pull, differences.positions)
         return pull
 

@@ -23,6 +23,7 @@ from dataset_platform.sources.pulls.options import ExtractOptions
 from dataset_platform.sources.pulls.parents import read_parents
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import RowWriter
+from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.ledger.state import CursorState
 
 if TYPE_CHECKING:
@@ -109,6 +110,17 @@ def read_change_log(context: LoadContext, previous: CursorState | None) -> "Chan
     if changes.note:
         context.add_note(changes.note)
     return changes
+
+
+def replaces_table(context: LoadContext, pull: RowWriter, previous: CursorState | None) -> bool:
+    """A connector may give all rows instead of an increment. They replace the table, or else are compared with it.
+
+    They are compared if there is a cursor to go on from, or if the table may have rows of files, which must stay.
+    """
+    if not pull.is_full_snapshot or previous is not None:
+        return False
+    base = context.pending.base
+    return context.request.full or not base.row_count or base.ledger.live_entries().filter(~IS_PULL).is_empty()
 
 
 def pull_item(context: LoadContext, path: Path, purpose: str | None = None) -> LoadItem:

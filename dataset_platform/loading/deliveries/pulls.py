@@ -20,6 +20,7 @@ from dataset_platform.loading.deliveries.fetching import (
     pulled_source,
     read_change_log,
     read_source,
+    replaces_table,
     tombstone_items,
 )
 from dataset_platform.loading.delivery import NO_ROWS, CursorUpdate, Delivery, LoadItem
@@ -116,9 +117,7 @@ class PullDeliveries:
         pull = self._pull(previous, changes.keys if changes else None)
         verifier = self._verifier
 
-        # A connector may return all rows instead of an increment. With a cursor to go on from, they have been compared
-        # with the table. Otherwise they replace it.
-        replaces = pull.is_full_snapshot and previous is None
+        replaces = replaces_table(context, pull, previous)
         if replaces:
             self._clears_table = self._may_clear_table
         if changes:
@@ -133,11 +132,11 @@ class PullDeliveries:
         item = pull_item(context, pull.path)
         item.is_snapshot = context.config.is_full_extract or context.request.full or replaces
         item.has_distinct_keys = has_distinct_keys(context, pull)
-        items = tombstone_items(context, verifier.gone, "deleted") if verifier else []
+        items = tombstone_items(context, verifier.keys_to_remove(pull), "deleted") if verifier else []
         if self._sample_rows or self._is_worth_loading(item, pull):
             items.append(item)
         if cursor.state:
-            cursor = replace(cursor, state=self._with_findings(cursor.state, adds_batch=bool(items)))
+            cursor = replace(cursor, state=self._with_findings(cursor.state, items))
         if cursor.state and cursor.state.greatest is not None and context.mode.only_inserts and pull.count:
             item.greatest_point = cursor_points(pull).append(pl.Series([cursor.state.greatest])).top_k(1).item()
         keyless = self._keyless
@@ -146,6 +145,8 @@ class PullDeliveries:
         has_news |= bool(changes and previous and changes.position != previous.log)
         if items:
             yield from self._deliver(items, pull, cursor)
+            if verifier and verifier.replacement and item.report.status == "loaded":
+                verifier.replacement.quarantine_skipped_rows(context, item)
             if keyless and item.report.batch:
                 keyless.check_for_changed_rows(item.report.batch)
         elif previous is None or not self._has_same_fingerprints(previous) or has_news:
@@ -190,12 +191,15 @@ class PullDeliveries:
                 "To keep such rows, set source.deletes: keep."
             )
 
-    def _with_findings(self, state: CursorState, *, adds_batch: bool) -> CursorState:
+    def _with_findings(self, state: CursorState, items: list[LoadItem]) -> CursorState:
         """The state with what the next pull's comparisons start from."""
         pending = self._context.pending
+        adds_batch = bool(items)
         fields: dict[str, object] = {}
         if self._verifier:
-            fields = self._verifier.state_fields(adds_batch=adds_batch) | {"follows_deletes": self._follows_deletes()}
+            fields = self._verifier.state_fields(adds_batch=adds_batch)
+            has_removals = any(item.is_tombstones for item in items)
+            fields["follows_deletes"] = has_removals or self._clears_table or self._was_following_deletes()
         elif self._keyless:
             fields = self._keyless.state_fields(state.start)
         if self._context.mode.only_inserts:
@@ -208,10 +212,6 @@ class PullDeliveries:
     def _was_following_deletes(self) -> bool:
         base = self._context.pending.base
         return not base.row_count or bool(base.ledger.state.cursor and base.ledger.state.cursor.follows_deletes)
-
-    def _follows_deletes(self) -> bool:
-        has_removals = self._verifier is not None and not self._verifier.gone.is_empty()
-        return has_removals or self._clears_table or self._was_following_deletes()
 
     def _is_worth_loading(self, item: LoadItem, pull: RowWriter) -> bool:
         """False for a pull that would change nothing, so that it adds no batch."""

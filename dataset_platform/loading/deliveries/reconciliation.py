@@ -17,6 +17,7 @@ from dataset_platform.conform.widening import cast_keys
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.cursor_floor import cursor_floor
+from dataset_platform.loading.deliveries.fetching import tombstone_items
 from dataset_platform.loading.delivery import Delivery, LoadItem
 from dataset_platform.loading.file_loader import FileLoader, find_cursor_column
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
@@ -100,7 +101,8 @@ def compare(
     is_valid_now = is_settled & to_load[_IS_VALID]
     if is_valid_now.any() and not is_listing:
         lines = to_load[LINE].filter(is_valid_now).sort()
-        is_settled &= ~to_load[LINE].is_in(_lines_that_would_load(context, pull, lines).implode())
+        reverted = to_load.filter(is_valid_now & to_load[_IS_OLDER]).select(key)
+        is_settled &= ~to_load[LINE].is_in(_lines_that_would_load(context, pull, lines, reverted).implode())
     to_load = to_load.filter(~is_settled)
     return Differences(
         missing=to_load.filter(~pl.col(_IS_STORED)).select(*key, LINE),
@@ -297,8 +299,13 @@ def _as_type(rows: pl.DataFrame, name: str, dtype: pl.DataType) -> pl.Series:
         return nulls
 
 
-def _lines_that_would_load(context: LoadContext, pull: RowWriter, lines: pl.Series) -> pl.Series:
-    """Of these sorted lines, those that would also pass the row checks and unique columns. A dry run tells."""
+def _lines_that_would_load(
+    context: LoadContext, pull: RowWriter, lines: pl.Series, reverted: pl.DataFrame
+) -> pl.Series:
+    """Of these sorted lines, those that would also pass the row checks and unique columns. A dry run tells.
+
+    The `reverted` keys are removed first, since their rows would otherwise be skipped unchecked.
+    """
     invalid = pl.Series(dtype=pl.Int64)
 
     def collect_invalid_lines(_item: LoadItem, _content: ByteSource, _parsed: ParsedFile, rows: ConformedRows) -> None:
@@ -310,5 +317,6 @@ def _lines_that_would_load(context: LoadContext, pull: RowWriter, lines: pl.Seri
         copy_rows(pull.path, lines - 1, path)
         dry_run = LoadContext.dry_run(context.dataset, context.request, context.pending.base, workspace)
         item = LoadItem.from_rows(PulledRows(path, path.name, None))
-        apply_delivery(FileLoader(dry_run, collect_invalid_lines), Delivery([item]))
+        items = [*tombstone_items(dry_run, reverted, "deleted"), item]
+        apply_delivery(FileLoader(dry_run, collect_invalid_lines), Delivery(items))
     return lines.filter(~lines.is_in(lines.gather(invalid - 1).implode()))

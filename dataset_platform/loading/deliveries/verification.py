@@ -22,7 +22,9 @@ from dataset_platform.conform.widening import cast_keys
 from dataset_platform.errors import Advice, Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.cursor_floor import erased_up_to
+from dataset_platform.loading.deliveries.fetching import replaces_table
 from dataset_platform.loading.deliveries.reconciliation import Differences, KeyFilter, compare, conform_pull
+from dataset_platform.loading.deliveries.replacement import Replacement, plan_replacement
 from dataset_platform.loading.modes.merge import has_key_in, key_bounds
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.schema.dtypes import dtype_of
@@ -32,6 +34,7 @@ from dataset_platform.sources.pulls.key_ranges import KeyRanges
 from dataset_platform.sources.pulls.options import ExtractOptions
 from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.store.ledger.fingerprints import digest
+from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.ledger.state import Checksums, CursorState
 from dataset_platform.store.pending_rows import ValueRanges
 from dataset_platform.store.reports.report import Message
@@ -96,7 +99,11 @@ class Verifier:
         self.positions = pl.Series(dtype=pl.UInt32)
         """Of the rows that the table lacks or has with other values, in the pull's file."""
         self.gone = pl.DataFrame()
-        """The stored keys to remove before the pull's rows are loaded."""
+        """The stored keys that the source no longer has."""
+        self._replaced = pl.DataFrame()
+        """The stored keys whose rows must be removed for the pull's rows to take their place."""
+        self.replacement: Replacement | None = None
+        """Set by `keys_to_remove`, if there are such keys."""
         self.is_source_empty = False
         """Whether a read of the whole source gave no row."""
         self.parent_hashes: pl.DataFrame | None = None
@@ -133,7 +140,7 @@ class Verifier:
         self._name_columns(pull)
         if self._previous and self._erased_up_to != self._previous.erased_up_to:
             self._context.report.notes.append(_UNBLOCKED_ERASURES)
-        if pull.is_full_snapshot and self._previous is None:  # it replaces the table
+        if replaces_table(self._context, pull, self._previous):
             return pull
         is_complete = pull.is_full_snapshot or (options.since is None and options.keys is None)
         if compares_values or is_complete:
@@ -143,6 +150,13 @@ class Verifier:
                 return self._compare_given_keys(pull, options.keys)
             return self._compare_keys(pull, options) if are_keys_due else pull
         return self._compare_values(pull, options, is_complete=False)  # the keys alone could not be read
+
+    def keys_to_remove(self, pull: RowWriter) -> pl.DataFrame:
+        """Before the narrowed pull is loaded. A key whose new row would be quarantined keeps its stored row."""
+        if self._replaced.is_empty():
+            return self.gone
+        self.replacement = plan_replacement(self._context, pull, self.gone, self._replaced)
+        return pl.concat([self.gone, self.replacement.keys])
 
     def state_fields(self, *, adds_batch: bool) -> dict[str, Any]:
         """What to store in the `CursorState`. `adds_batch` says whether the pull is delivered."""
@@ -256,9 +270,20 @@ class Verifier:
             again = self._fetch(replace(options, columns=self._listed_headers(pull)))
             still_gone = compare(self._context, again, within, is_listing=True).gone
             gone = gone.join(cast_keys(still_gone.lazy(), gone.schema).collect(), on=gone.columns, how="semi")
-        self.gone = pl.concat([gone, differences.reverted])
-        self._forget_ranges_of(self.gone)
+        self.gone = gone
+        self._replaced = differences.reverted
+        if pull.is_full_snapshot and self._previous is None and not self._context.mode.keeps_history:
+            # An upsert would keep the values of columns that the new settings leave out.
+            self._replaced = self._pulled_keys(gone.schema).join(differences.gone, on=gone.columns, how="anti")
+        self._forget_ranges_of(pl.concat([gone, self._replaced]))
         return differences
+
+    def _pulled_keys(self, schema: pl.Schema) -> pl.DataFrame:
+        """Of the stored rows that a pull wrote last."""
+        pending = self._context.pending
+        pulls = pending.base.ledger.entries().filter(IS_PULL).select("batch").collect().to_series()
+        rows = pending.scan(*pending.parts()).filter(pl.col(BATCH).is_in(pulls.implode()))
+        return cast_keys(rows.select(schema.names()), schema).collect(engine="streaming")
 
     def _with_rows(
         self, pull: RowWriter, options: ExtractOptions, wanted: pl.DataFrame, ranges: KeyRanges | None

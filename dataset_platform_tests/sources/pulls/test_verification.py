@@ -538,3 +538,37 @@ def test_rows_of_an_erasure_that_blocked_no_keys_do_not_return(project, database
     insert(database, (5, 2 * NEWEST, "missed"))
     project.refreshes(force=True)
     assert (ids(project), project.dataset.verify().ok) == ([2, 3, 4, 5], True)
+
+
+@pytest.mark.parametrize("force", [False, True], ids=["keys", "values"])
+@pytest.mark.parametrize("value", ["bad", "too long", "v4"], ids=["check", "constraint", "unique"])
+def test_a_quarantined_row_whose_cursor_went_back_keeps_its_stored_version(project, database, value, force):
+    dataset = {
+        "load": {"on_invalid": "quarantine"},
+        "columns": {"v": {"max_length": 4, "unique": True}},
+        "checks": [{"column": "v", "pattern": "^[^b]*$"}],
+    }
+    replica(project, database, 5, dataset)
+    database.run(f"update t set rev = 0, v = '{value}' where id = 1; update t set rev = 0, v = 'ok' where id = 2")
+    database.run("delete from t where id = 3")
+    report = project.refresh(force=force)
+    assert (report.rows.rejected, report.rows.skipped, len(report.all_errors())) == (1, 0, 1)
+    assert len(project.dataset.status()) == 1
+    rows = [(1, 1, "v1"), (2, 0, "ok"), (4, 4, "v4"), (5, NEWEST, "v5")]
+    assert project.rows() == rows
+    assert project.refreshes(force=True).rows.read == 0
+    project.dataset.reload()
+    assert project.rows() == rows
+    database.run("update t set v = 'good' where id = 1")
+    project.refreshes(force=True)
+    assert (project.rows()[0], project.dataset.status()) == ((1, 0, "good"), [])
+
+
+def test_a_stored_version_that_stays_keeps_its_unique_value(project, database):
+    columns = {"v": {"max_length": 4, "unique": True}}
+    replica(project, database, dataset={"load": {"on_invalid": "quarantine"}, "columns": columns})
+    before = project.rows()
+    database.run("update t set rev = 0, v = 'too long' where id = 1; update t set rev = 0, v = 'v1' where id = 2")
+    assert (project.refresh().rows.rejected, project.rows()) == (2, before)
+    assert project.refreshes(force=True).rows.read == 0
+    assert project.dataset.verify().ok

@@ -550,3 +550,23 @@ def test_a_table_goes_on_whose_first_pull_took_an_unfilterable_field_for_its_cur
     accounts.change(a, Name="A")
     project.refreshes()
     assert names(project) == "Abc"
+
+
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+def test_rows_of_files_outlast_the_first_pull_and_a_change_of_settings(project, accounts, mode):
+    def current():
+        rows = project.frame()
+        rows = rows.filter(rows["valid_to"].is_null()) if mode == "history" else rows
+        return sorted(rows.select("name", "tier").rows())
+
+    pulls(project, {"mode": mode})
+    fill(accounts, "abc", Tier=1)
+    project.loads("Id,Name,Tier\nown,file,7\n")
+    project.refreshes()
+    assert current() == [("a", 1), ("b", 1), ("c", 1), ("file", 7)]
+    pulls(project, {"mode": mode}, filter="Name != 'a'", columns=["Name"])
+    project.refreshes()
+    tier = 1 if mode == "history" else None  # a version that has not changed stays as it is
+    assert current() == [("b", tier), ("c", tier), ("file", 7)]
+    assert project.dataset.reload().ok
+    assert current() == [("b", tier), ("c", tier), ("file", 7)]
