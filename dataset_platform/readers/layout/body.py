@@ -176,4 +176,5 @@ class Body:
         others = {other.cells[0] for other in self.rows if other.cells != row.cells}
         if re.fullmatch("99+", first):
             return others.isdisjoint({first, first[:-1] + "8"})
-        return len(self.rows) > 2 and len(others) == 1 and first not in others and len(min(others)) < 3
+        is_one_type = len(others) == 1 and re.fullmatch(r"[A-Z\d]{1,2}", min(others)) is not None
+        return is_one_type and len(self.rows) > 2 and first not in others
