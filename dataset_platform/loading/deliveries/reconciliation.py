@@ -152,7 +152,8 @@ class _Comparison:
     def run(self, bounds: ValueRanges | None) -> pl.DataFrame:
         """One row for each key that differs."""
         pending = self._context.pending
-        count = math.ceil(max(self._pull.count, pending.row_count, 1) / PARTITION_ROWS)
+        stored_count = sum(part.rows for part in pending.parts(bounds) if part)  # the buffer is small
+        count = math.ceil(max(self._pull.count, stored_count, 1) / PARTITION_ROWS)
         scratch = self._context.workspace.scratch
         pulled = hash_partitions(self._pulled_rows(), self._key, count, scratch)
         stored = hash_partitions(self._stored_rows(bounds), self._key, count, scratch)
