@@ -62,5 +62,6 @@ def test_a_fingerprint_is_the_one_that_version_0_3_0_stored(project, fingerprint
 
 
 def test_every_setting_that_decides_the_rows_is_in_the_fingerprint():
+    """A SQL file's text is hashed as `sql`, and a masked dataset has the same rows under either `rows`."""
     settings = {name for source in typing.get_args(AnyDerivedSource) for name in source.model_fields}
-    assert settings - set(SOURCE_FIELDS) == {"watch", "sql_file"}  # the file's text is hashed as sql
+    assert settings - set(SOURCE_FIELDS) == {"watch", "sql_file", "rows"}
