@@ -52,7 +52,7 @@ class ColumnChange(BaseModel):
     after: str | None
 
 
-class RowCounts(BaseModel):
+class RowChangeCounts(BaseModel):
     """`before` is removed + changed + unchanged, and `after` is added + changed + unchanged."""
 
     before: int
@@ -98,12 +98,12 @@ class TableDiff(BaseModel):
     key: list[str]
     """Without one, a changed row counts as removed and added."""
     ignored_columns: list[str]
-    rows: RowCounts
+    rows: RowChangeCounts
     """In mode history, the current versions."""
     changed_by_column: dict[str, int]
     ambiguous_keys: int
     """How many keys have differing rows on both sides, and several on one. Those count as removed and added."""
-    closed_versions: RowCounts | None = None
+    closed_versions: RowChangeCounts | None = None
     """In mode history, the versions that have ended."""
     examples: list[RowExample] = []
 
@@ -229,7 +229,7 @@ class _RowComparison:
         self._examples: dict[RowChange, pl.DataFrame] = {}
         self.ambiguous_keys = 0
 
-    def run(self, scratch: Path, examples: int) -> RowCounts:
+    def run(self, scratch: Path, examples: int) -> RowChangeCounts:
         rows_to_read = sum(file.rows for side in (self._before, self._after) for file in self._own_files(side))
         count = min(math.ceil(max(rows_to_read, 1) * self._width / PARTITION_HASHES), MAX_PARTITIONS)
         differing = map(_without_equal_rows, hash_partitions(self._hashed_rows(), [_ROW], count, scratch))
@@ -240,7 +240,7 @@ class _RowComparison:
         earlier_rows = self._scan(self._before, *self._before.files).filter(self._before_condition)
         before = earlier_rows.select(pl.len()).collect(engine="streaming").item()
         added, removed, changed = (self._counts[name] for name in ("added", "removed", "changed"))
-        return RowCounts(
+        return RowChangeCounts(
             before=before,
             after=before - removed + added,
             added=added,
