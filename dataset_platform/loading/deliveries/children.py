@@ -4,7 +4,6 @@ With `parent.rows: new`, the ledger has a hash of each parent in place of a curs
 that has no stored rows yet is called from the start.
 """
 
-from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain
@@ -15,6 +14,7 @@ from dataset_platform.config.models.rest import RestSource
 from dataset_platform.conform.widening import cast_keys
 from dataset_platform.errors import Rejected
 from dataset_platform.loading.context import LoadContext
+from dataset_platform.loading.deliveries.fetching import Fetch
 from dataset_platform.loading.deliveries.reconciliation import compare, conform_pull
 from dataset_platform.loading.deliveries.verification import Verifier, is_due
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
@@ -30,9 +30,7 @@ from dataset_platform.store.ledger.state import OVERLAP_ROWS_SCHEMA, CursorState
 class ChildVerifier(Verifier):
     """The `Verifier` of a dataset with `source.parent`."""
 
-    def __init__(
-        self, context: LoadContext, previous: CursorState | None, fetch: Callable[[ExtractOptions], RowWriter]
-    ) -> None:
+    def __init__(self, context: LoadContext, previous: CursorState | None, fetch: Fetch) -> None:
         super().__init__(context, previous, fetch, None)
         source = context.config.source
         assert isinstance(source, RestSource)

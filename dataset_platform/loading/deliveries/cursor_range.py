@@ -42,7 +42,6 @@ from dataset_platform.sources.pulls.increment import cursor_points, row_hashes
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
 from dataset_platform.sources.pulls.parents import IS_NEW
 from dataset_platform.sources.pulls.row_writer import CHUNK_ROWS, RowWriter
-from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.ledger.state import CursorState
 from dataset_platform.store.quarantine import scan_quarantine
 from dataset_platform.text import counted
@@ -241,7 +240,7 @@ def _match_rows(
     outdated = stored.filter(~is_among(stored["_hash"], hashes))
     replaced_values = outdated["_value"].unique().implode()
 
-    pulls = pending.base.ledger.entries().filter(IS_PULL).select("batch").collect().to_series()
+    pulls = pending.base.ledger.batches_of_pulls()
     if stored.filter(pl.col("_value").is_in(replaced_values), ~pl.col(BATCH).is_in(pulls.implode())).height:
         raise PlatformError(_UNCLEAR.format("that a file brought"))
     if outdated.height and getattr(context.config.source, "null_cursor", None) == "newest":

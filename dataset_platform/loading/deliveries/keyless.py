@@ -6,7 +6,7 @@ deletion hides a missed row from the count, its cursor values are compared first
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +21,7 @@ from dataset_platform.errors import Advice, PlatformError, Rejected
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.cursor_floor import batches_read_otherwise, cursor_floor
+from dataset_platform.loading.deliveries.fetching import Fetch
 from dataset_platform.loading.deliveries.source_schema import (
     conform_leniently,
     invalid_positions,
@@ -36,7 +37,6 @@ from dataset_platform.sources.pulls import cursors
 from dataset_platform.sources.pulls.increment import cursor_points
 from dataset_platform.sources.pulls.options import ExtractOptions, Watermark
 from dataset_platform.sources.pulls.row_writer import RowWriter
-from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.ledger.state import CursorState
 from dataset_platform.text import counted
 
@@ -58,12 +58,12 @@ class KeylessVerifier:
         self,
         context: LoadContext,
         previous: CursorState | None,
-        fetch: Callable[[ExtractOptions], RowWriter],
+        fetch: Fetch,
         table: "SqlTable",
         *,
-        is_forced_on: bool,
+        has_new_source: bool,
     ) -> None:
-        """`is_forced_on` says that the user lets the cursor go on in another source, without the rows behind it."""
+        """`has_new_source` says that --force carries the cursor over to a changed source, without its older rows."""
         source = context.config.source
         assert isinstance(source, SqlSource)
         self._context = context
@@ -73,13 +73,13 @@ class KeylessVerifier:
         self._table = table
         self._now = context.report.started_at
         self._start = previous.start if previous else None
-        self._compared_at = (previous.compared_at or previous.pulled_at) if previous else self._now
-        self._counted_at = (previous.keys_compared_at or self._compared_at) if previous else self._now
+        self._compared_at = previous.last_value_comparison if previous else self._now
+        self._counted_at = previous.last_key_comparison if previous else self._now
         self._earlier_counts = dict(previous.row_counts) if previous else {}
         self._sums = dict(previous.cursor_sums) if previous else {}
         self._has_new_sums = False
-        self._is_forced = context.request.force and not is_forced_on
-        if is_forced_on or self._start is None:
+        self._is_forced = context.request.force and not has_new_source
+        if has_new_source or self._start is None:
             self._earlier_counts = {self._start: 0}
             self._sums = {}
         self._counts = dict(self._earlier_counts)
@@ -145,7 +145,7 @@ class KeylessVerifier:
         pulled = (
             pending.scan(*pending.parts({BATCH: (batch, batch)})).filter(pl.col(BATCH) == batch).select(key).collect()
         )
-        pulls = pending.base.ledger.entries().filter(IS_PULL).select("batch").collect().to_series()
+        pulls = pending.base.ledger.batches_of_pulls()
         earlier = pending.scan(*pending.parts()).filter(pl.col(BATCH).is_in(pulls.implode())).select(key)
         repeated = earlier.join(pulled.lazy(), on=key, how="semi").unique().collect(engine="streaming").height
         if repeated:

@@ -309,8 +309,10 @@ class PullDeliveries:
             if table and self._source.cursor and not context.mode.needs_key and not self._sample_rows:
                 from dataset_platform.loading.deliveries.keyless import KeylessVerifier
 
-                is_forced_on = context.request.force and cursor is not None and not self._has_same_fingerprints(cursor)
-                self._keyless = KeylessVerifier(context, cursor, fetch, table, is_forced_on=is_forced_on)
+                has_new_source = (
+                    context.request.force and cursor is not None and not self._has_same_fingerprints(cursor)
+                )
+                self._keyless = KeylessVerifier(context, cursor, fetch, table, has_new_source=has_new_source)
                 return self._keyless.pull(options)
             if not is_verified:
                 return fetch(options)

@@ -32,7 +32,6 @@ from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.sources.pulls.increment import cursor_points
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import RowWriter, copy_rows
-from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.pending_rows import ValueRanges
 from dataset_platform.store.workspace import dry_run_workspace
 
@@ -157,7 +156,7 @@ class _Comparison:
         scratch = self._context.workspace.scratch
         pulled = hash_partitions(self._pulled_rows(), self._key, count, scratch)
         stored = hash_partitions(self._stored_rows(bounds), self._key, count, scratch)
-        pulled_batches = pending.base.ledger.entries().filter(IS_PULL).select("batch").collect().to_series()
+        pulled_batches = pending.base.ledger.batches_of_pulls()
         pulled_batches.append(pl.Series([entry.batch for entry in pending.entries], dtype=pl.Int64))  # a schema sync
         quarantined = keys_ever_quarantined(self._context.config, pending.base, _QUARANTINED_IN)
 

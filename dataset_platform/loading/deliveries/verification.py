@@ -5,7 +5,7 @@ the source when they were taken, so a later pull looks only into the ranges whos
 it compares everything.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -16,13 +16,12 @@ import polars as pl
 from dataset_platform import log
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.fields import parse_duration
-from dataset_platform.config.models.pulls import PulledSource
 from dataset_platform.conform.mapping import map_headers
 from dataset_platform.conform.widening import cast_keys
 from dataset_platform.errors import Advice, Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.cursor_floor import erased_up_to
-from dataset_platform.loading.deliveries.fetching import replaces_table
+from dataset_platform.loading.deliveries.fetching import Fetch, pulled_source, replaces_table
 from dataset_platform.loading.deliveries.reconciliation import Differences, KeyFilter, compare, conform_pull
 from dataset_platform.loading.deliveries.replacement import Replacement, plan_replacement
 from dataset_platform.loading.modes.merge import has_key_in, key_bounds
@@ -34,7 +33,6 @@ from dataset_platform.sources.pulls.key_ranges import KeyRanges
 from dataset_platform.sources.pulls.options import ExtractOptions
 from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.store.ledger.fingerprints import digest
-from dataset_platform.store.ledger.ledger import IS_PULL
 from dataset_platform.store.ledger.state import Checksums, CursorState
 from dataset_platform.store.pending_rows import ValueRanges
 from dataset_platform.store.reports.report import Message
@@ -77,20 +75,18 @@ class Verifier:
         self,
         context: LoadContext,
         previous: CursorState | None,
-        fetch: Callable[[ExtractOptions], RowWriter],
+        fetch: Fetch,
         table: "SqlTable | None",
     ) -> None:
         """`table` is the session that `fetch` reads from, if the source is a database."""
-        source = context.config.source
-        assert isinstance(source, PulledSource)
         self._context = context
-        self._source = source
+        self._source = pulled_source(context)
         self._previous = previous
         self._fetch = fetch
         self._table = table
         self._now = context.report.started_at
-        self._compared_at = (previous.compared_at or previous.pulled_at) if previous else self._now
-        self._keys_compared_at = (previous.keys_compared_at or self._compared_at) if previous else self._now
+        self._compared_at = previous.last_value_comparison if previous else self._now
+        self._keys_compared_at = previous.last_key_comparison if previous else self._now
         self._key_checksums = previous.key_checksums if previous else None
         self._value_checksums = previous.value_checksums if previous and not context.request.force else None
         self._erased_up_to = erased_up_to(context.pending.base.ledger) if previous else None
@@ -281,7 +277,7 @@ class Verifier:
     def _pulled_keys(self, schema: pl.Schema) -> pl.DataFrame:
         """Of the stored rows that a pull wrote last."""
         pending = self._context.pending
-        pulls = pending.base.ledger.entries().filter(IS_PULL).select("batch").collect().to_series()
+        pulls = pending.base.ledger.batches_of_pulls()
         rows = pending.scan(*pending.parts()).filter(pl.col(BATCH).is_in(pulls.implode()))
         return cast_keys(rows.select(schema.names()), schema).collect(engine="streaming")
 

@@ -163,6 +163,10 @@ class Ledger:
     def live_entries(self) -> pl.DataFrame:
         return self.entries().filter(pl.col("batch").is_in(self.state.live_batches())).collect()
 
+    def batches_of_pulls(self) -> pl.Series:
+        """The batch of each pull's entry, live or not. The other batches came from files."""
+        return self.entries().filter(IS_PULL).select("batch").collect().to_series()
+
     def last_updating_batch(self) -> int:
         """The last live batch whose mode updates rows, or 0. The rows of the batches up to it may be mixed."""
         replay = self.state.replay

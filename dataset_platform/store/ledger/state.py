@@ -108,6 +108,16 @@ class CursorState(BaseModel):
     overlap_pointer: Annotated[int, Field(alias="seen")] = 0
     """The pointer that names the file of overlap rows, or 0 if there is none."""
 
+    @property
+    def last_value_comparison(self) -> datetime:
+        """Until there has been one, the time of the pull stands in."""
+        return self.compared_at or self.pulled_at
+
+    @property
+    def last_key_comparison(self) -> datetime:
+        """A comparison of values covers the keys too."""
+        return self.keys_compared_at or self.last_value_comparison
+
 
 class ConsumerPosition(BaseModel):
     """A table's ledger at the time when a derived dataset or a sink last read it."""
