@@ -116,6 +116,16 @@ class StorageError(OSError):
 
 
 @dataclass(frozen=True)
+class Choice:
+    """One answer to what a file leaves open, such as which sheet to read. A page offers it in place of the YAML."""
+
+    label: str
+    """The answer in plain words, such as "Row 3 has the column names". It names no key, and may quote the file."""
+    settings: Mapping[str, str | int | bool]
+    """The keys of `source.format` that give this answer, with their complete new values."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """An error or a note about a file. The value is kept apart from the words, so that it can be redacted.
 
@@ -138,6 +148,8 @@ class Finding:
     """The file inside an archive."""
     kind: MessageKind | None = None
     advice: Sequence[Advice] = ()
+    choices: Sequence[Choice] = ()
+    """The settings that would settle it. On a note, the readings other than the one that was taken."""
 
     def describe(self, file: str, *, show_value: bool = True) -> str:
         """The finding as text, starting with its place in `file`."""
