@@ -53,6 +53,7 @@ INCOMPATIBLE: dict[str, set[FastPath]] = {
     "source.format.skip_footer": {FastPath.SMALL_FILES},
     "source.format.verify_footer": {FastPath.SMALL_FILES},
     "source.format.skip_totals": {FastPath.SMALL_FILES},
+    "source.format.skip_headings": {FastPath.SMALL_FILES},
     "source.format.join_headers": {FastPath.SMALL_FILES},
     "source.format.table": {FastPath.SMALL_FILES},
     "source.format.pgp": {FastPath.SMALL_FILES},

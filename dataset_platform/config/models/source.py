@@ -83,7 +83,11 @@ class Format(Section):
     verify_footer: bool = True
     """Whether a file is rejected if `skip_footer` would drop a row that looks like data."""
     skip_totals: bool | None = None
-    """Leave out totals and subtotals wherever they stand; false if they are data. By default they are rejected."""
+    """Leave out totals and subtotals wherever they stand; false if they are data. By default those that are certain
+    are left out, and others are rejected."""
+    skip_headings: bool | None = None
+    """Leave out section headings: rows with only a text in their first cell. False if they are data. By default rows
+    that look like headings are rejected."""
     table: int | None = Field(None, ge=1)
     """Which of several tables in a file or sheet to read, from 1. By default such a file is rejected."""
     sheet: Scalar | None = None

@@ -152,6 +152,8 @@ def _lenient(config: DatasetConfig, *, holds_history: bool) -> DatasetConfig:
     settings = settings.model_copy(update={"latest_year": settings.latest_year or DEFAULT_LATEST_YEAR})
     if settings.skip_totals is None:  # an earlier version may have loaded them as rows
         settings = settings.model_copy(update={"skip_totals": False})
+    if settings.skip_headings is None:
+        settings = settings.model_copy(update={"skip_headings": False})
     source = config.source.model_copy(update={"format": settings})
     config = config.model_copy(update={"columns": columns, "load": load, "source": source})
     return config.with_mode("history") if holds_history else config  # there, no header fills valid_from

@@ -39,7 +39,7 @@ SOURCE_FIELD_ORDER = {
 FIELD_ORDER = {
     "source.format": "type encoding delimiter quote escape multiline header header_rows skip_rows skip_footer sheet "
     "skip_columns transpose path layout member max_expansion trim null_values all_text locale timezone latest_year "
-    "fields join_headers skip_totals table verify_footer",
+    "fields join_headers skip_totals table verify_footer skip_headings",
     "source.format.fields": "header start end kind summary tags",
     "source.pagination": "type param send_in first_page first_offset page_size size_param next_path has_more_path "
     "total_pages_path total_path max_pages",
