@@ -35,17 +35,17 @@ def configured_public_url(project: ProjectConfig) -> str | None:
 def publishing_refusal(dataset: DatasetSpec, scope: KeyScope) -> str | None:
     """Why no key may have this scope on the dataset, or None if one may."""
     if scope == "read":
-        return _publishing_ban(dataset, "keys")
+        return publishing_ban(dataset, "keys")
     if scope == "link":
         if dataset.config.sensitivity == "restricted":
             return f"{dataset.id} has sensitivity: restricted, and a link works for whoever sees it. Use a key instead."
-        return _publishing_ban(dataset, "links")
+        return publishing_ban(dataset, "links")
     if scope == "upload" and dataset.config.is_derived:
         return f"{dataset.id} is built from other datasets, so it takes no files."
     return None
 
 
-def _publishing_ban(dataset: DatasetSpec, channel: PublishingChannel) -> str | None:
+def publishing_ban(dataset: DatasetSpec, channel: PublishingChannel) -> str | None:
     """A ban also covers what is built from a space's datasets, or a copy in another space would get around it."""
     try:
         banned_spaces = {ban.space for ban in dataset.project.grants.no_publishing if channel in ban.through}

@@ -30,7 +30,7 @@ from dataset_platform.server.errors import add_error_handlers, server_log
 from dataset_platform.server.limits import ServerLimits
 from dataset_platform.server.odata import routes as odata
 from dataset_platform.server.odata.protocol import use_odata_error_format
-from dataset_platform.server.site import upload_page
+from dataset_platform.server.site.app import add_site
 
 CONNECTION_OPTIONS: dict[str, Any] = {
     "http": TimedConnection,
@@ -61,8 +61,9 @@ def create_app(root: Path) -> FastAPI:
     use_odata_error_format(app)
     app.add_middleware(_privacy_headers)
     app.add_middleware(chunked_responses)
-    for routes in (catalog, rows, downloads, uploads, upload_page, odata, monitoring):
+    for routes in (catalog, rows, downloads, uploads, odata, monitoring):
         app.include_router(routes.router)
+    add_site(app)
     return app
 
 
@@ -78,9 +79,10 @@ def _privacy_headers(app: ASGIApp) -> ASGIApp:
     async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(
-                    {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
-                )
+                headers = MutableHeaders(scope=message)
+                headers.setdefault("Cache-Control", "no-store")
+                headers.setdefault("Referrer-Policy", "no-referrer")
+                headers["X-Content-Type-Options"] = "nosniff"
             await send(message)
 
         await app(scope, receive, send_with_headers)

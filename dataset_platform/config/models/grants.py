@@ -1,5 +1,6 @@
-"""grants.yaml: which space may use what, which sensitivities are lowered, and which spaces may not publish."""
+"""grants.yaml: which space may use what, which sensitivities are lowered, what may be published, and people's roles."""
 
+import re
 from collections.abc import Collection
 from datetime import date
 from typing import Annotated, Literal, Self
@@ -14,7 +15,8 @@ GRANTS_FILE = "grants.yaml"
 NO_SPACE = "."
 """The name of the space for the datasets that are directly in datasets/."""
 GrantKind = Literal["dataset", "connection"]
-PublishingChannel = Literal["keys", "links"]
+PublishingChannel = Literal["keys", "links", "site"]
+RoleName = Literal["view", "view_sensitive", "load", "overwrite", "delete", "admin"]
 
 
 def _not_blank(text: str) -> str:
@@ -98,8 +100,46 @@ class PublishingBan(GrantsEntry):
     through: Annotated[
         tuple[PublishingChannel, ...],
         BeforeValidator(one_or_many, json_schema_input_type=PublishingChannel | list[PublishingChannel]),
-    ] = Field(("keys", "links"), min_length=1)
-    """What is banned: by default both API keys and share links. OData is read with keys."""
+    ] = Field(("keys", "links", "site"), min_length=1)
+    """What is banned: by default API keys, share links, and rows on the site. OData is read with keys."""
+
+
+def _person(text: str) -> str:
+    if not re.fullmatch(r"[^\s,*]+|\*@[^\s,*@]+", text):
+        raise ValueError("must be one email address or user name, or a whole domain as in *@example.com")
+    return text
+
+
+class RoleGrant(GrantsEntry):
+    """Gives people and groups a role on the site: for all datasets, for a space, or for one dataset."""
+
+    role: Annotated[
+        tuple[RoleName, ...], BeforeValidator(one_or_many, json_schema_input_type=RoleName | list[RoleName])
+    ] = Field(min_length=1)
+    """One role, or several."""
+    people: Annotated[tuple[Annotated[Scalar, AfterValidator(_person)], ...], ONE_OR_MANY] = ()
+    """Email addresses, or the user names that a proxy passes on. `"*@example.com"` is everybody of that domain."""
+    groups: Annotated[tuple[_Text, ...], ONE_OR_MANY] = ()
+    """Groups, exactly as the login provider or the proxy names them."""
+    space: _Text | None = None
+    """Only this space's datasets. `.` stands for the datasets without a space."""
+    dataset: _Text | None = None
+    """Instead of a space, only this dataset. With neither, the role is for all datasets."""
+
+    @model_validator(mode="after")
+    def _has_holders_and_one_scope(self) -> Self:
+        if not self.people and not self.groups:
+            raise ValueError("needs people or groups")
+        if self.space is not None and self.dataset is not None:
+            raise ValueError("takes a space or a dataset, not both")
+        for key in ("space", "dataset"):
+            if key in self.model_fields_set and getattr(self, key) is None:
+                raise ValueError(f"{key} is empty. Name one, or remove the key to give the role for all datasets")
+        return self
+
+    @property
+    def is_for_all(self) -> bool:
+        return self.space is None and self.dataset is None
 
 
 class GrantsConfig(Section):
@@ -112,7 +152,9 @@ class GrantsConfig(Section):
     sinks: tuple[SinkGrant, ...] = ()
     """The datasets that may be pushed into a less sensitive connection, or with data that needed a grant."""
     no_publishing: tuple[PublishingBan, ...] = ()
-    """The spaces that API keys, share links and OData do not serve."""
+    """The spaces whose rows API keys, share links, OData and the site do not serve."""
+    roles: tuple[RoleGrant, ...] = ()
+    """What people and groups may do on the [site](logins.md)."""
 
     def allows(self, space: str, kind: GrantKind, name: str) -> bool:
         return any(grant.space == space and grant.covers(kind, name) for grant in self.grants)
@@ -124,6 +166,7 @@ class GrantsConfig(Section):
         """Whether any entry names the dataset."""
         names = [grant.dataset or "" for grant in self.grants]
         names += [sink.dataset for sink in self.sinks]
+        names += [role.dataset or "" for role in self.roles]
         names += [name for override in self.lowered for name in (override.dataset, *override.from_)]
         return dataset_id.lower() in map(str.lower, names)
 
@@ -153,6 +196,9 @@ def validate_grants(
     for position, ban in enumerate(config.no_publishing):
         if ban.space not in spaces:
             yield ("no_publishing", position, "space"), _unknown("space", ban.space, spaces)
+    for position, role in enumerate(config.roles):
+        if role.space is not None and role.space not in spaces:
+            yield ("roles", position, "space"), _unknown("space", role.space, spaces)
 
 
 def _unknown(noun: str, name: str, known: Collection[str]) -> str:

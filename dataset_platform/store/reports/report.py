@@ -193,7 +193,7 @@ class CheckResult(BaseModel):
 class Trigger(BaseModel):
     """Who or what started a run."""
 
-    kind: Literal["cli", "python", "sensor", "schedule", "dagster", "key"]
+    kind: Literal["cli", "python", "sensor", "schedule", "dagster", "key", "site"]
     name: str
     """A user's login, or the name of a sensor, a schedule or an API key."""
     dagster_run: str | None = None

@@ -1,0 +1,45 @@
+"""What a person may do with a dataset, and which of its columns they may not see."""
+
+from dataset_platform.api.publishing import publishing_ban
+from dataset_platform.config.access.roles import ALL_PERMISSIONS, Permission, Person, permissions_on, roles_of
+from dataset_platform.config.models.grants import RoleGrant
+from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
+from dataset_platform.privacy.tags.classification import PERSONAL, classified_table
+from dataset_platform.store.snapshot import Snapshot, table_to_read
+
+_ROW_PERMISSIONS = frozenset[Permission]({"view_rows", "view_sensitive"})
+
+
+def roles(person: Person, project: ProjectConfig) -> list[RoleGrant]:
+    """The person's entries in grants.yaml. While that file has a mistake, nobody has any."""
+    if person.is_operator:
+        return [RoleGrant(role=("admin",), people=("operator",), reason="Has the server's terminal.")]
+    try:
+        return roles_of(person, project.grants)
+    except InvalidConfig:
+        return []
+
+
+def permissions(person: Person, project: ProjectConfig, dataset_id: str) -> frozenset[Permission]:
+    """What the person may do with a dataset that exists. Nobody sees its rows while its YAML is invalid."""
+    return permissions_by_roles(roles(person, project), project, dataset_id)
+
+
+def permissions_by_roles(held: list[RoleGrant], project: ProjectConfig, dataset_id: str) -> frozenset[Permission]:
+    granted = ALL_PERMISSIONS & permissions_on(project.access_policy.access_of(dataset_id), held)
+    try:
+        is_banned = bool(granted & _ROW_PERMISSIONS and publishing_ban(project.dataset(dataset_id), "site"))
+    except InvalidConfig:
+        is_banned = True
+    return granted - _ROW_PERMISSIONS if is_banned else granted
+
+
+def hidden_columns(granted: frozenset[Permission], dataset: DatasetSpec, snapshot: Snapshot | None = None) -> set[str]:
+    """The columns of this version of the table, by default the latest, that these permissions do not show."""
+    if "view_sensitive" in granted:
+        return set()
+    snapshot = snapshot or table_to_read(dataset)
+    if "view_rows" not in granted:
+        return {*snapshot.columns, *dataset.config.columns}
+    tags = classified_table(dataset, snapshot).tags
+    return {name for name in tags if PERSONAL in tags[name]} | set(dataset.config.personal_columns)

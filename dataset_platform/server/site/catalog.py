@@ -1,0 +1,5 @@
+"""The catalog, and the overview of open problems."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Reports, batches and backups."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

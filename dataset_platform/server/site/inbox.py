@@ -1,0 +1,5 @@
+"""Subscriptions, requests for access, and the inbox."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Quarantined rows."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""A dataset's rows."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

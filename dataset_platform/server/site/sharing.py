@@ -1,0 +1,5 @@
+"""Exports and share links."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
