@@ -5,6 +5,7 @@ from the checked one, so following specs could go in circles.
 """
 
 import shlex
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -57,17 +58,19 @@ class AccessPolicy:
         self._ids = {dataset_id.lower(): dataset_id for dataset_id in spaces_by_id}
         self._config_of = config_of
         self._cache: dict[str, DatasetAccess] = {}
+        self._lock = threading.RLock()  # or another thread would take an unfinished entry for the answer
 
     def access_of(self, dataset_id: str) -> DatasetAccess:
         lower_id = dataset_id.lower()
-        if lower_id not in self._cache:
-            dataset_id = self._ids.get(lower_id, dataset_id)
-            space = self._spaces_by_id.get(dataset_id, NO_SPACE)
-            # This entry stays for an invalid dataset. It also ends the recursion if the inputs form a cycle.
-            self._cache[lower_id] = DatasetAccess(dataset_id, space, "internal", is_hidden=False, is_known=False)
-            if config := self._config_of(lower_id):
-                self._cache[lower_id] = self._inherit(dataset_id, space, config)
-        return self._cache[lower_id]
+        with self._lock:
+            if lower_id not in self._cache:
+                dataset_id = self._ids.get(lower_id, dataset_id)
+                space = self._spaces_by_id.get(dataset_id, NO_SPACE)
+                # This entry stays for an invalid dataset. It also ends the recursion if the inputs form a cycle.
+                self._cache[lower_id] = DatasetAccess(dataset_id, space, "internal", is_hidden=False, is_known=False)
+                if config := self._config_of(lower_id):
+                    self._cache[lower_id] = self._inherit(dataset_id, space, config)
+            return self._cache[lower_id]
 
     def missing_grants(self, space: str, dataset_id: str) -> list[DatasetAccess]:
         """The datasets for which the space still needs a grant before it can use this one."""

@@ -50,9 +50,9 @@ def screenshot(page, name):
     """With SCREENSHOTS=FOLDER, leaves pictures there: at desktop width, and in the dark at a phone's."""
     if folder := os.environ.get("SCREENSHOTS"):
         size = page.viewport_size
-        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True, animations="disabled")
         page.set_viewport_size({"width": 390, "height": 800})
         page.emulate_media(color_scheme="dark")
-        page.screenshot(path=f"{folder}/{name}-phone.png", full_page=True)
+        page.screenshot(path=f"{folder}/{name}-phone.png", full_page=True, animations="disabled")
         page.set_viewport_size(size)
         page.emulate_media(color_scheme="light")
