@@ -59,19 +59,29 @@ def delete_backup(project: ProjectConfig, caller: Caller, connection: str, backu
     return run.delete_backup(project, connection, backup_name, caller.started_by, caller.ask)
 
 
+def rename_backup(project: ProjectConfig, caller: Caller, connection: str, name: str, new_name: str) -> MaskingReport:
+    return run.name_backup(project, connection, name, new_name, caller.started_by, caller.ask, as_copy=False)
+
+
+def copy_backup(project: ProjectConfig, caller: Caller, connection: str, name: str, new_name: str) -> MaskingReport:
+    return run.name_backup(project, connection, name, new_name, caller.started_by, caller.ask, as_copy=True)
+
+
 def list_backups(project: ProjectConfig, connection: str) -> list[dict[str, Any]]:
     """A connection's backups, oldest first, with the fields of `dsp backup list --json`."""
     jobs = MaskingJobStore(project, connection)
     return [
         {
-            "name": job.name,
+            "name": name,
             "created_at": job.created_at,
             "author": str(job.started_by),
             "state": job.state,
             "tables": [table.shown for table in job.targets],
             "rows": job.rows or None,
             "bytes": jobs.backup_bytes(job),
+            "schema_version": job.schema_version,
             "sensitivity": "restricted",
         }
         for job in jobs.backups()
+        for name in job.backup_names
     ]

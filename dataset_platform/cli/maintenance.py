@@ -162,28 +162,42 @@ def list_backups(context: typer.Context, dataset_id: IdOrConnection, as_json: As
         print_json([*map(asdict, table_backups), *database_backups])
         return
     if table_backups:
-        headings = ["name", "made", "by", "rows", "bytes", "schema is current", "expires"]
+        headings = ["name", "made", "by", "rows", "bytes", "schema", "schema is current", "expires"]
         print_table(headings, map(astuple, table_backups))
     if database_backups:
-        headings = ["name", "made", "by", "state", "tables", "rows", "bytes", "sensitivity"]
+        headings = ["name", "made", "by", "state", "tables", "rows", "bytes", "schema", "sensitivity"]
         print_table(headings, (list(backup.values()) for backup in database_backups))
     if not table_backups and not database_backups:
         echo(f"{dataset_id} has no backups.")
 
 
 @backup_group.command("rename")
-def rename_backup(context: typer.Context, dataset_id: Id, name: str, new_name: str, as_json: AsJson = False) -> None:
+def rename_backup(
+    context: typer.Context, dataset_id: IdOrConnection, name: str, new_name: str, as_json: AsJson = False
+) -> None:
     """Give a backup another name."""
+    project = project_of(context)
+    if _names_connection(project, dataset_id, name):
+        with terminal_user() as caller:
+            masking_report = api.masking.rename_backup(project, caller, dataset_id, name, new_name)
+        exit_with_masking_report(masking_report, as_json=as_json)
     with terminal_user() as caller:
-        report = api.changes.rename_backup(dataset_of(context, dataset_id), caller, name, new_name)
+        report = api.changes.rename_backup(project.dataset(dataset_id), caller, name, new_name)
     exit_with_report(report, as_json=as_json)
 
 
 @backup_group.command("copy")
-def copy_backup(context: typer.Context, dataset_id: Id, name: str, new_name: str, as_json: AsJson = False) -> None:
+def copy_backup(
+    context: typer.Context, dataset_id: IdOrConnection, name: str, new_name: str, as_json: AsJson = False
+) -> None:
     """Copy a backup under another name."""
+    project = project_of(context)
+    if _names_connection(project, dataset_id, name):
+        with terminal_user() as caller:
+            masking_report = api.masking.copy_backup(project, caller, dataset_id, name, new_name)
+        exit_with_masking_report(masking_report, as_json=as_json)
     with terminal_user() as caller:
-        report = api.changes.copy_backup(dataset_of(context, dataset_id), caller, name, new_name)
+        report = api.changes.copy_backup(project.dataset(dataset_id), caller, name, new_name)
     exit_with_report(report, as_json=as_json)
 
 

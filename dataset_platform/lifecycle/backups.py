@@ -15,6 +15,7 @@ from dataset_platform.store.backups import (
     get_backup,
     new_backup_metadata,
     remove_backup,
+    schema_version,
     set_backup_metadata,
     set_backup_name,
     validate_backup_name,
@@ -35,6 +36,8 @@ class BackupSummary:
     author: str
     rows: int
     bytes: int
+    schema_version: str
+    """Equal for equal columns and types."""
     schema_is_current: bool
     expires_at: datetime | None
 
@@ -51,6 +54,7 @@ def list_backups(dataset: DatasetSpec) -> list[BackupSummary]:
             author=metadata.author,
             rows=snapshot.row_count,
             bytes=sum(file.size for file in snapshot.files),
+            schema_version=schema_version(_column_types(snapshot.columns)),
             schema_is_current=_column_types(snapshot.columns) == _column_types(table.columns),
             expires_at=metadata.expiry(dataset.config.keep.age),
         )
@@ -69,7 +73,7 @@ def create_backup(name: str, expires: Expiry = None) -> TableChange:
             context.report.backup = name
         return f"make backup {name}"
 
-    return TableChange("backup", build)
+    return TableChange("backup", build, audit_action="create_backup", audit_details={"backup": name})
 
 
 def copy_backup(name: str, new_name: str) -> TableChange:
@@ -82,7 +86,7 @@ def copy_backup(name: str, new_name: str) -> TableChange:
             add_backup(context.pending, backup.snapshot(), new_name, backup.metadata)
         return f"copy backup {name} to {new_name}"
 
-    return TableChange("backup", build)
+    return TableChange("backup", build, audit_action="copy_backup", audit_details={"backup": name, "to": new_name})
 
 
 def rename_backup(name: str, new_name: str) -> TableChange:
@@ -93,7 +97,7 @@ def rename_backup(name: str, new_name: str) -> TableChange:
             set_backup_name(context.pending, backup, new_name)
         return f"rename backup {name} to {new_name}"
 
-    return TableChange("backup", build)
+    return TableChange("backup", build, audit_action="rename_backup", audit_details={"backup": name, "to": new_name})
 
 
 def delete_backup(name: str) -> TableChange:
@@ -128,5 +132,5 @@ def set_backup_expiry(name: str, expires: Expiry) -> TableChange:
     return TableChange("backup", build, audit_action="expire_backup", audit_details=details)
 
 
-def _column_types(columns: Columns) -> dict[str, object]:
-    return {name: column.type for name, column in columns.items()}
+def _column_types(columns: Columns) -> dict[str, str]:
+    return {name: str(column.type) for name, column in columns.items()}

@@ -12,6 +12,7 @@ from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.schema_evolution import LossyTypeChange
 from dataset_platform.loading.transaction import Transaction
 from dataset_platform.store.audit import AuditAction, audit_event
+from dataset_platform.store.backups import backups_in_snapshot
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import Message, Report, ReportAction, RowCounts
 from dataset_platform.store.snapshot import Snapshot
@@ -41,14 +42,21 @@ class ChangePlan:
     """What a change would do, for the user to confirm."""
 
     text: str
-    pointer: int
-    """Identifies the ledger state that the plan was made from."""
+    state: str
+    """The `table_state` that the plan was made from."""
+
+
+def table_state(table: Snapshot) -> str:
+    """A text that changes with the table and with its backups. In a folder, backups change without a commit."""
+    backups = [f"{backup.name}@{backup.metadata.created_at.isoformat()}" for backup in backups_in_snapshot(table)]
+    return " ".join([str(table.ledger.state.pointer), *backups])
 
 
 def plan_change(dataset: DatasetSpec, request: LoadRequest, change: TableChange) -> ChangePlan:
     """Dry-runs the change. Raises PlatformError if it would fail."""
     report = new_report(dataset, request, change.action)
     snapshot = Snapshot(dataset.table_folder)
+    state = table_state(snapshot)
     with log.step("plan change", action=change.action, dataset=dataset.id), dry_run_workspace(report.id) as workspace:
         pending = _begin_commit(snapshot, dataset, workspace)
         try:
@@ -59,7 +67,7 @@ def plan_change(dataset: DatasetSpec, request: LoadRequest, change: TableChange)
             errors = [message.message for message in report.all_errors()]
             raise PlatformError("\n".join([*errors, "Nothing was changed."]))
         lines = [f"This will {summary}.", *_describe_differences(pending), *(note.message for note in report.notes)]
-    return ChangePlan("\n".join(lines), snapshot.ledger.state.pointer)
+    return ChangePlan("\n".join(lines), state)
 
 
 def apply_change(
@@ -70,7 +78,7 @@ def apply_change(
 
     def attempt() -> None:
         snapshot = Snapshot(dataset.table_folder)
-        if plan and plan.pointer != snapshot.ledger.state.pointer:
+        if plan and plan.state != table_state(snapshot):
             raise PlatformError("The table has changed since you were asked.")
         pending = _begin_commit(snapshot, dataset, transaction.workspace)
         context = LoadContext(dataset, request, pending, transaction.report, transaction.workspace)

@@ -5,7 +5,7 @@ local lake only their owner may read them.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -18,8 +18,8 @@ from dataset_platform.config.models.masking import OverwriteMode
 from dataset_platform.config.project import OVERWRITES_FOLDER, ProjectConfig
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.storage.path import StoragePath
+from dataset_platform.store.backups import no_such_backup, require_free_name
 from dataset_platform.store.reports.report import Trigger
-from dataset_platform.text import did_you_mean
 
 JOB_FORMAT = 1
 _JOB_FILE = "job.json"
@@ -79,6 +79,19 @@ class MaskingJob(BaseModel):
     state: JobState = "masking"
     rows: int = 0
     """How many rows it masked. It is set when the job finishes."""
+    schema_version: str | None = None
+    """That of its tables' columns when it began. Jobs of earlier versions have none."""
+    renamed_to: list[str] = []
+    """The names of its backup and of the copies, if they differ from `name`. All share the job's files."""
+
+    @property
+    def backup_names(self) -> list[str]:
+        return self.renamed_to or [self.name]
+
+    @property
+    def shown_name(self) -> str:
+        """A name by which a user finds its backup."""
+        return self.backup_names[0]
 
     def shares_a_table(self, tables: list[MaskedTable]) -> bool:
         return not {table.name for table in self.targets}.isdisjoint(table.name for table in tables)
@@ -113,9 +126,9 @@ class MaskingJobStore:
         ]
 
     def backup(self, name: str) -> MaskingJob:
-        jobs = {job.name: job for job in self.backups()}
+        jobs = {backup_name: job for job in self.backups() for backup_name in job.backup_names}
         if name not in jobs:
-            raise ConfigError(f'Connection {self.connection} has no backup "{name}".{did_you_mean(name, jobs)}')
+            raise no_such_backup(name, list(jobs), f"Connection {self.connection}")
         return jobs[name]
 
     def backup_bytes(self, job: MaskingJob) -> int:
@@ -126,6 +139,29 @@ class MaskingJobStore:
         prefix = f"{_BACKUP_PREFIX if has_backup else _NO_BACKUP_PREFIX}{self.connection}-{rule}-"
         earlier = [job for job in self.all() if job.name.lower().startswith(prefix.lower())]
         return f"{prefix}{len(earlier) + 1}"
+
+    def check_new_name(self, job: MaskingJob, name: str) -> None:
+        """Raises unless the name is well formed and free, and no later job can get it."""
+        require_free_name(name, (taken for other in self.backups() for taken in other.backup_names), self.connection)
+        prefix = f"{_BACKUP_PREFIX}{self.connection}-"
+        if name.lower().startswith(prefix.lower()) and name[-1].isdigit() and name != job.name:
+            raise ConfigError(f"Names such as {name} are kept for new jobs. Choose one that does not end in a digit.")
+
+    def update(self, job: MaskingJob, change: Callable[[MaskingJob], None]) -> MaskingJob:
+        """Apply `change` to the stored job in one write, which loses no other change even after a lost lease."""
+        path = self.folder / job.name / _JOB_FILE
+        changed = job
+
+        def apply(stored: bytes | None) -> bytes:
+            nonlocal changed
+            changed = MaskingJob.model_validate_json(stored or b"")
+            change(changed)
+            return changed.model_dump_json().encode()
+
+        path.update(apply, self._scratch, self._scratch / "update.lock")
+        _make_job_file_private(path)
+        path.parent.sync()
+        return changed
 
     def add(self, job: MaskingJob) -> None:
         _make_private_folder(self.folder / job.name)

@@ -19,6 +19,7 @@ from dataset_platform.masking_in_place.chunks import may_have_written
 from dataset_platform.masking_in_place.jobs import MaskedTable, MaskingJob, MaskingJobStore, reinserts_deleted_rows
 from dataset_platform.masking_in_place.session import MaskingSession
 from dataset_platform.masking_in_place.table_mask import ColumnTags, TableMask, build_table_mask, find_tags
+from dataset_platform.store.backups import schema_version
 from dataset_platform.store.reports.report import Trigger
 
 _LOCATION_OPTIONS = ("host", "port", "dbname", "service", "unix_socket")
@@ -93,6 +94,7 @@ def plan_masking(
         created_at=datetime.now(UTC),
         started_by=request.started_by,
         has_backup=request.backup,
+        schema_version=_schema_version([mask.table for mask in masks]),
     )
     if reinserts_deleted_rows(job.mode) and not job.has_backup:
         raise ConfigError("Mode merge takes deleted rows from the backup. Without one, use mode update.")
@@ -105,6 +107,11 @@ def plan_masking(
     jobs_to_give_up = _jobs_to_give_up(job, earlier_jobs, request)
     description = _describe_plan(request, job, masks, cascaded, jobs_to_give_up, is_restart=is_restart)
     return MaskingPlan(job, masks, settings.chunk_rows, is_restart, jobs_to_give_up, description)
+
+
+def _schema_version(tables: list[TableDescription]) -> str:
+    columns = ((table.ref.full_name, column) for table in tables for column in table.columns.values())
+    return schema_version({f"{table}.{column.name}": column.declared_type for table, column in columns})
 
 
 def _job_to_resume(request: MaskRequest, earlier_jobs: list[MaskingJob]) -> MaskingJob | None:
@@ -138,8 +145,9 @@ def _jobs_to_give_up(job: MaskingJob, earlier_jobs: list[MaskingJob], request: M
             continue
         shares_a_table = other.shares_a_table(job.targets)
         if other.state == "rolling_back" and shares_a_table:
-            advice = [Advice("mask_rollback", "To finish it", f"run dsp rollback {request.connection} {other.name}")]
-            raise PlatformError(f"The rollback of {other.name} is unfinished.", advice=advice)
+            command = f"run dsp rollback {request.connection} {other.shown_name}"
+            advice = [Advice("mask_rollback", "To finish it", command)]
+            raise PlatformError(f"The rollback of {other.shown_name} is unfinished.", advice=advice)
         if other.state != "masking":
             continue
         if other.rule == job.rule or (shares_a_table and request.is_new):
@@ -154,7 +162,8 @@ def _unfinished_job_error(reason: str, job: MaskingJob, request: MaskRequest) ->
     resume = f"run dsp mask {request.connection} {job.rule}"
     advice = [Advice("mask", f"To finish it as it began, with rule {job.rule}", resume)]
     if job.has_backup:
-        advice.append(Advice("mask_rollback", "To revert it", f"run dsp rollback {request.connection} {job.name}"))
+        command = f"run dsp rollback {request.connection} {job.shown_name}"
+        advice.append(Advice("mask_rollback", "To revert it", command))
     return PlatformError(reason, advice=[*advice, Advice("new", "To give it up")])
 
 
@@ -304,7 +313,7 @@ def _describe_plan(
         lines.append(f"{column} of {table.ref.display_name} follows by its foreign key.")
     lines += [f"The unfinished {other.name} is given up." for other in jobs_to_give_up]
     lines.append(
-        f"The originals go to {job.name}." if job.has_backup else "There is no backup: the originals are lost."
+        f"The originals go to {job.shown_name}." if job.has_backup else "There is no backup: the originals are lost."
     )
     return "\n".join(lines)
 
@@ -329,7 +338,7 @@ def database_fingerprint(context: SqlContext) -> str:
 def check_same_database(context: SqlContext, job: MaskingJob, *, has_moved: bool) -> None:
     if job.database != database_fingerprint(context) and not has_moved:
         raise PlatformError(
-            f"{context.setting_name('url')} leads elsewhere than when {job.name} was made.",
+            f"{context.setting_name('url')} leads elsewhere than when {job.shown_name} was made.",
             advice=[Advice("moved", "If it is the same database at a new address")],
         )
 

@@ -19,7 +19,7 @@ from dataset_platform.store.reports.report import ReportStatus, Trigger, new_rep
 from dataset_platform.store.workspace import LOAD_ID_PATTERN
 from dataset_platform.text import counted
 
-_AUDITED_FIELDS = {"connection", "rule", "backup", "mode", "columns"}
+_AUDITED_FIELDS = {"connection", "rule", "backup", "new_name", "mode", "columns"}
 
 
 class MaskingRowCounts(BaseModel):
@@ -37,10 +37,10 @@ class MaskingRowCounts(BaseModel):
 
 
 class MaskingReport(BaseModel):
-    """One run of `dsp mask`, or of `dsp rollback` or `dsp backup delete` on a connection. `--json` prints it."""
+    """One run of `dsp mask`, or of `dsp rollback` or `dsp backup` on a connection. `--json` prints it."""
 
     id: str = Field(default_factory=new_report_id)
-    action: Literal["mask", "restore", "delete_backup"]
+    action: Literal["mask", "restore", "delete_backup", "rename_backup", "copy_backup"]
     connection: str
     started_by: Trigger
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -49,6 +49,8 @@ class MaskingReport(BaseModel):
     status: ReportStatus = "running"
     job: str | None = None
     backup: str | None = None
+    new_name: str | None = None
+    """For a rename or a copy of the backup."""
     rule: str | None = None
     mode: OverwriteMode | None = None
     columns: dict[str, list[str]] = {}
@@ -62,6 +64,9 @@ class MaskingReport(BaseModel):
         outcome = f"by {self.started_by}: {self.status}."
         if self.action == "delete_backup":
             return f"Deletion of {self.backup} {outcome}"
+        if self.action in ("rename_backup", "copy_backup"):
+            noun = "Copy" if self.action == "copy_backup" else "Renaming"
+            return f"{noun} of {self.backup} to {self.new_name} {outcome}"
         if self.action == "restore":
             return f"Restore of {self.backup} {outcome} {self._row_summary}"
         return f"Masking with rule {self.rule} {outcome} {self._row_summary} Backup: {self.backup or 'none'}."
@@ -78,9 +83,9 @@ class MaskingReport(BaseModel):
         parts += [f"{count:,} {label}" for label, count in other_counts.items() if count]
         return ", ".join(parts) + "."
 
-    def set_job(self, job: MaskingJob) -> None:
+    def set_job(self, job: MaskingJob, backup_name: str | None = None) -> None:
         self.job = job.name
-        self.backup = job.name if job.has_backup else None
+        self.backup = backup_name or (job.shown_name if job.has_backup else None)
         self.rule = job.rule
         self.mode = job.mode
         self.columns = {table.shown: table.columns for table in job.targets}

@@ -23,21 +23,24 @@ from dataset_platform.masking_in_place.session import (
 def check_can_roll_back(jobs: MaskingJobStore, job: MaskingJob) -> None:
     """Jobs on the same table are rolled back newest first, since each backup holds what the job before it wrote."""
     if not job.has_backup:
-        raise PlatformError(f"{job.name} is partly deleted.")
+        raise PlatformError(f"{job.shown_name} is partly deleted.")
     for newer in reversed(jobs.newer_than(job)):
         is_in_effect = newer.state != "rolled_back" and newer.shares_a_table(job.targets)
         if is_in_effect and newer.has_backup and may_have_written(jobs, newer):
-            raise PlatformError(f"{newer.name} has masked the same tables since. Roll that back first, or delete it.")
+            names = " and its copy ".join(newer.backup_names)
+            raise PlatformError(f"{names} has masked the same tables since. Roll that back first, or delete it.")
 
 
-def describe_rollback(session: MaskingSession, job: MaskingJob, mode: OverwriteMode, *, keeps_changes: bool) -> str:
-    """What the user is asked to confirm."""
-    lines = [f"This writes the originals of {job.name} back to connection {session.engine.context.name}:"]
+def describe_rollback(
+    session: MaskingSession, job: MaskingJob, name: str, mode: OverwriteMode, *, keeps_changes: bool
+) -> str:
+    """What the user is asked to confirm. `name` is the one that they gave the backup by."""
+    lines = [f"This writes the originals of {name} back to connection {session.engine.context.name}:"]
     for record in job.targets:
         lines.append(describe_table_change(_table_to_restore(session, job, record), record.columns))
     if job.state == "rolled_back":
         lines.append("It was rolled back already, so the tables may have newer values than the backup.")
-    changed = "stay" if keeps_changes else "are overwritten too, unless you add --keep-changes"
+    changed = "stay" if keeps_changes else "are overwritten too, unless you choose to keep changes"
     deleted = "come back" if reinserts_deleted_rows(mode) else "stay deleted"
     lines.append(f"Values that were changed since {changed}. Rows that were deleted since {deleted}.")
     return "\n".join(lines)
@@ -78,7 +81,7 @@ def _table_to_restore(session: MaskingSession, job: MaskingJob, masked: MaskedTa
     table = find_masked_table(session, masked)
     if table is None:
         raise PlatformError(
-            f"{job.name} needs the table {masked.shown} with the primary key {', '.join(masked.key)} "
+            f"{job.shown_name} needs the table {masked.shown} with the primary key {', '.join(masked.key)} "
             f"and the columns {', '.join(masked.columns)}."
         )
     return table

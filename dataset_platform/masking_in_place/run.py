@@ -1,4 +1,4 @@
-"""The entry points: mask, roll back, and delete a backup.
+"""The entry points: mask, roll back, and rename, copy or delete a backup.
 
 Each takes the connection's lock, passes a description of what it will do to `ask`, and then does it. `ask` raises to
 stop it, and no row is locked while it waits. What is refused before the work starts raises an error. A later failure
@@ -96,8 +96,8 @@ def roll_back(
         mode = mode or job.mode
         check_same_database(context, job, has_moved=has_moved)
         check_can_roll_back(jobs, job)
-        ask(describe_rollback(session, job, mode, keeps_changes=keeps_changes))
-        report.set_job(job)
+        ask(describe_rollback(session, job, name, mode, keeps_changes=keeps_changes))
+        report.set_job(job, name)
         report.mode = mode
         report.is_restart = job.state == "rolling_back"
         with MaskingReportStore(project, connection).recording(report):
@@ -111,25 +111,83 @@ def roll_back(
 def delete_backup(
     project: ProjectConfig, connection: str, name: str, started_by: Trigger, ask: TextCallback = _ignore
 ) -> MaskingReport:
-    """Delete a job's originals. Its digests stay, so that a later job still recognizes the cells that it masked."""
+    """Delete a backup. The job's originals go with its last copy.
+
+    Its digests stay, so that a later job still recognizes the cells that it masked.
+    """
     jobs = MaskingJobStore(project, connection)
     report = MaskingReport(action="delete_backup", connection=connection, started_by=started_by)
     with _errors_without_values(), jobs.exclusive_lock():
         job = jobs.backup(name)
+        copies = [other for other in job.backup_names if other != name]
         question = f"This deletes {name} for good."
-        if job.state != "rolled_back":
+        if copies:
+            question += f" The original values stay in {', '.join(copies)}."
+        elif job.state != "rolled_back":
             question += " What it masked can then not be rolled back."
         ask(question)
-        report.set_job(job)
+        report.set_job(job, name)
+
+        def remove(stored: MaskingJob) -> None:
+            _require_names_unchanged(stored, job)
+            if copies:
+                stored.renamed_to = copies
+                return
+            stored.has_backup = False
+            if stored.state not in ("masked", "rolled_back"):
+                stored.state = "given_up"
+
         with MaskingReportStore(project, connection).recording(report):
-            for table in job.targets:
-                ChunkStore(jobs, job, table).assume_committed()
-            job.has_backup = False
-            if job.state not in ("masked", "rolled_back"):
-                job.state = "given_up"
-            jobs.save(job)
-            jobs.delete_originals(job)
+            if not copies:
+                for table in job.targets:
+                    ChunkStore(jobs, job, table).assume_committed()
+            if not jobs.update(job, remove).has_backup:
+                jobs.delete_originals(job)
     return report
+
+
+def name_backup(
+    project: ProjectConfig,
+    connection: str,
+    name: str,
+    new_name: str,
+    started_by: Trigger,
+    ask: TextCallback = _ignore,
+    *,
+    as_copy: bool,
+) -> MaskingReport:
+    """Rename or copy a backup, by one write. A copy shares the job's files, so the originals are not stored twice."""
+    jobs = MaskingJobStore(project, connection)
+    report = MaskingReport(
+        action="copy_backup" if as_copy else "rename_backup",
+        connection=connection,
+        started_by=started_by,
+        new_name=new_name,
+    )
+    with _errors_without_values(), jobs.exclusive_lock():
+        job = jobs.backup(name)
+        jobs.check_new_name(job, new_name)
+        if not job.has_backup:
+            raise PlatformError(f"{name} is partly deleted.")
+        if as_copy and job.state == "masking":
+            raise PlatformError(f"The job of {name} is unfinished, so its backup is still growing.")
+        ask(f"This {'copies' if as_copy else 'renames'} {name} to {new_name}.")
+        report.set_job(job, name)
+
+        def add_name(stored: MaskingJob) -> None:
+            _require_names_unchanged(stored, job)
+            if stored.has_backup != job.has_backup:
+                raise PlatformError(f"{name} has been deleted.")
+            stored.renamed_to = [*(kept for kept in job.backup_names if as_copy or kept != name), new_name]
+
+        with MaskingReportStore(project, connection).recording(report):
+            jobs.update(job, add_name)
+    return report
+
+
+def _require_names_unchanged(stored: MaskingJob, job: MaskingJob) -> None:
+    if stored.backup_names != job.backup_names:
+        raise PlatformError("Another process has just changed the backups.")
 
 
 def _give_up(jobs: MaskingJobStore, session: MaskingSession, job: MaskingJob) -> None:

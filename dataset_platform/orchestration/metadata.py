@@ -79,7 +79,7 @@ def masking_event(report: MaskingReport) -> AssetEvent:
     }
     if report.backup:
         metadata["backup"] = dg.MetadataValue.text(report.backup)
-    has_written = report.action != "delete_backup" and report.status in ("success", "warning")
+    has_written = report.action in ("mask", "restore") and report.status in ("success", "warning")
     event_type = dg.AssetMaterialization if has_written else dg.AssetObservation
     return event_type([MASKING_GROUP, report.connection], markdown_text(report.summary), metadata)
 

@@ -5,9 +5,12 @@ has a folder whose name is never reused, and it exists while it is *registered* 
 the backups is then a commit, and fails if a vacuum or an erasure came in between.
 """
 
+import hashlib
+import json
 import re
 import secrets
 import shutil
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
@@ -24,9 +27,10 @@ from dataset_platform.store.ledger.ledger import LEDGER_FOLDER
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.workspace import Workspace
-from dataset_platform.text import did_you_mean
+from dataset_platform.text import did_you_mean, short_list
 
 BACKUPS_FOLDER = "_backups"
+MAX_NAMES_LISTED = 20
 _METADATA_FILE = "_backup.json"
 _SUFFIX_SEPARATOR = "~"
 """Between a registered backup's name and the random suffix of its folder."""
@@ -82,16 +86,31 @@ def backups_in_snapshot(table: Snapshot) -> list[Backup]:
 def get_backup(table: Snapshot, name: str) -> Backup:
     folder_names = _folder_names(table)
     if name not in folder_names:
-        raise ConfigError(f'{table.folder.name} has no backup "{name}".{did_you_mean(name, list(folder_names))}')
+        raise no_such_backup(name, sorted(folder_names), table.folder.name)
     return Backup(table.folder, name, folder_names[name])
+
+
+def no_such_backup(name: str, existing: list[str], owner: str) -> ConfigError:
+    listed = f"It has: {short_list(existing, MAX_NAMES_LISTED)}." if existing else "It has none."
+    return ConfigError(f'{owner} has no backup "{name}".{did_you_mean(name, existing)} {listed}')
 
 
 def validate_backup_name(table: Snapshot, name: str) -> None:
     """Raises unless the name is well formed and free."""
+    require_free_name(name, _folder_names(table), table.folder.name)
+
+
+def require_free_name(name: str, taken: Iterable[str], owner: str) -> None:
+    """The rule for the name of any backup. `owner` is its dataset or connection."""
     if not re.fullmatch(r"\w[\w.-]{0,79}", name):
         raise ConfigError(f'"{name}" is not a valid backup name. Use up to 80 letters, digits, _, - and dots.')
-    if name.lower() in map(str.lower, _folder_names(table)):
-        raise ConfigError(f'{table.folder.name} has a backup "{name}" already.')
+    if name.lower() in map(str.lower, taken):
+        raise ConfigError(f'{owner} has a backup "{name}" already.')
+
+
+def schema_version(types: Mapping[str, str]) -> str:
+    """Seven hex digits, which are equal for equal columns and types in any order. Masking jobs store them."""
+    return hashlib.sha256(json.dumps(types, sort_keys=True).encode()).hexdigest()[:7]
 
 
 def new_backup_metadata(snapshot: Snapshot, author: str) -> BackupMetadata:

@@ -29,6 +29,7 @@ def test_destructive_acts_are_recorded_without_values_and_outlive_the_dataset(pr
     dsp("rename", "d", "e")
     dsp("drop", "e", "--yes")
     assert trail(dsp) == [
+        ("create_backup", "python", "done"),
         ("delete_batches", "python", "done"),
         ("undo", "cli", "done"),
         ("overwrite", "python", "done"),

@@ -180,9 +180,11 @@ def _in_masking_backups(discovery: Discovery) -> Iterator[Leftover]:
         is_unsure = verdict is TextVerdict.UNSURE and connection in own_connections
         if verdict is TextVerdict.FOUND or is_of_source or is_unsure:
             holds = "holds" if verdict is TextVerdict.FOUND else "may hold"
+            names = json.loads((job / "job.json").read_bytes()).get("renamed_to") or [job.name]
+            commands = " && ".join(f"dsp backup delete {connection} {name}" for name in names)
             yield Leftover(
-                message=f"Not reached: {job.name}, a backup of masking in place, which {holds} the person. "
-                f"Delete it: dsp backup delete {connection} {job.name}",
+                message=f"Not reached: {' and its copy '.join(names)}, a backup of masking in place, which {holds} "
+                f"the person. Delete it: {commands}",
                 path=f"{place}/{files[-1].name}",
             )
 
