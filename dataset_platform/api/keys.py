@@ -64,6 +64,8 @@ class ApiKey(BaseModel):
     """The ids that its datasets had when the key was created."""
     modes: tuple[ModeName, ...] = ()
     """The load modes that `--mode` granted for uploads."""
+    columns: tuple[str, ...] = ()
+    """The only columns that a link serves. Empty for all, including later ones."""
     created_at: datetime
     created_by: str
     expires_at: datetime | None = None
@@ -106,6 +108,7 @@ class KeyStore:
         by: Trigger,
         lifetime: timedelta | None = None,
         modes: Sequence[ModeName] = (),
+        columns: Sequence[str] = (),
     ) -> tuple[ApiKey, str]:
         """Store a new key or link. Returns it with its secret, which cannot be recovered later."""
         if not _NAME_PATTERN.fullmatch(name):
@@ -124,6 +127,7 @@ class KeyStore:
             scopes=tuple(dict.fromkeys(scopes)),
             datasets=tuple(datasets),
             modes=tuple(dict.fromkeys(modes)),
+            columns=tuple(dict.fromkeys(columns)),
             created_at=now,
             created_by=by.name,
             expires_at=now + lifetime if lifetime else None,
@@ -131,7 +135,9 @@ class KeyStore:
         with self._lock():
             if any(other.name == name and other.status == "active" for other in self.all(key.kind)):
                 raise ConfigError(f'There is a {key.kind} "{name}" already. Revoke it, or choose another name.')
-            terms = key.model_dump(mode="json", include={"scopes", "modes", "expires_at"}, exclude_defaults=True)
+            terms = key.model_dump(
+                mode="json", include={"scopes", "modes", "columns", "expires_at"}, exclude_defaults=True
+            )
             with self._audited("create_link" if key.kind == "link" else "create_key", key, by, **terms):
                 for dataset_id in datasets:
                     self._marker(key, dataset_id).create(b"", self._work_folder)
@@ -244,13 +250,19 @@ def create_key(
 
 
 def create_link(
-    project: ProjectConfig, caller: Caller, dataset_id: str, name: str | None, lifetime: timedelta
+    project: ProjectConfig,
+    caller: Caller,
+    dataset_id: str,
+    name: str | None,
+    lifetime: timedelta,
+    columns: Sequence[str] = (),
 ) -> tuple[str, dict[str, Any]]:
     """Create a share link. Returns its URL, which cannot be shown again, and its entry in `list_keys`."""
     base_url = configured_public_url(project) or LOCAL_URL
     name = name or f"{project.dataset(dataset_id).id}-{secrets.token_hex(3)}"
-    secret, entry = create_key(project, caller, name, [dataset_id], ["link"], lifetime=lifetime, modes=())
-    return f"{base_url}{SHARE_PATH}/{secret}", entry
+    store = KeyStore(project)
+    link, secret = store.create(name, [dataset_id], ["link"], by=caller.started_by, lifetime=lifetime, columns=columns)
+    return f"{base_url}{SHARE_PATH}/{secret}", _list_entry(store, link, KeyUsage())
 
 
 def list_keys(project: ProjectConfig, kind: KeyKind) -> list[dict[str, Any]]:
