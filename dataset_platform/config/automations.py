@@ -32,7 +32,7 @@ def automations_of(project: ProjectConfig) -> dict[str, Automation]:
         sensor_names += ["outside_loads", "freshness"]
         if platform.dropzones:
             sensor_names.append("dropzones")
-        if project.sends_alerts:
+        if project.tracks_incidents:
             sensor_names.append("alerts")
         schedules.append(Automation(MAINTENANCE_SCHEDULE, cron=MAINTENANCE_CRON, timezone=platform.timezone))
     for dataset in datasets:

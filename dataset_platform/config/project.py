@@ -234,6 +234,16 @@ class ProjectConfig:
     def sends_alerts(self) -> bool:
         return self.platform.alerts.can_send and self.environment.allows("alerts")
 
+    @property
+    def tracks_incidents(self) -> bool:
+        """Whether alerts are sent, or people have roles on the site and so an inbox."""
+        if self.sends_alerts:
+            return True
+        try:
+            return bool(self.grants.roles) and self.environment.allows("alerts")
+        except InvalidConfig:
+            return False
+
     @cached_property
     def other_environments(self) -> list[ProjectConfig]:
         return [

@@ -18,7 +18,7 @@ RESTART_SECONDS = 60
 def needs_alerts_sensor(project: ProjectConfig) -> bool:
     """A project whose platform.yaml is wrong may have a way to send, so it gets the sensor too."""
     try:
-        return project.sends_alerts
+        return project.tracks_incidents
     except PlatformError:
         return True
 
@@ -30,7 +30,7 @@ def alerts_sensor(project: ProjectConfig, ids: list[str]) -> dg.SensorDefinition
         nonlocal paused_until
         if tick.previous_tick_at and tick.now - tick.previous_tick_at > heartbeats.GRACE.total_seconds():
             paused_until = tick.now + RESTART_SECONDS
-        if tick.now < paused_until or not tick.project.sends_alerts:
+        if tick.now < paused_until or not tick.project.tracks_incidents:
             return []
         return [failed_run_visitor(tick, sorted(set(ids) & set(tick.project.ids))), _alert_visitor(tick)]
 
