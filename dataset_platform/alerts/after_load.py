@@ -10,6 +10,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from dataset_platform.alerts import SUBSCRIBERS_FILE
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 
 WAIT_SECONDS = 3
@@ -19,9 +20,10 @@ _log = logging.getLogger(__name__)
 
 def alert_after(dataset: DatasetSpec) -> None:
     """Send the alerts that are due. It never raises, and a slow send continues after this process has ended."""
-    if not dataset.project.sends_alerts:
-        return
-    try:  # imported here, so that a project without alerts does not wait for it
+    try:
+        if not dataset.project.sends_alerts and not (dataset.table_folder / SUBSCRIBERS_FILE).is_file():
+            return
+        # Imported here, so that a project without alerts does not wait for it.
         from dataset_platform.alerts.sending import is_anything_due
         from dataset_platform.alerts.state import AlertStore
 

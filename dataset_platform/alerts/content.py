@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import quote
@@ -88,8 +88,7 @@ def compose_alert(
     project: ProjectConfig, dataset_id: str | None, all_incidents: list[Incident], recipient: str
 ) -> Alert:
     """The message about the incidents that are due for a recipient. `dataset_id` is None for the project's own."""
-    config = valid_config(project, dataset_id)
-    zone = ZoneInfo((config.timezone if config else None) or project.platform.timezone)
+    zone = _time_zone(project, dataset_id)
     due = [incident for incident in all_incidents if recipient in incident.due]
     due.sort(key=lambda incident: (incident.kind == SCHEMA_CHANGE, incident.ended_at is not None))
     incidents = [incident for incident in due if incident.kind != SCHEMA_CHANGE]
@@ -131,6 +130,35 @@ def compose_alert(
         link,
         [_webhook_fields(incident) for incident in due],
     )
+
+
+def compose_site_alert(project: ProjectConfig, dataset_id: str, all_incidents: list[Incident], recipient: str) -> Alert:
+    """The same for somebody who subscribed on the site. It leaves causes and commands to the page that it links to."""
+    alert = compose_alert(project, dataset_id, all_incidents, recipient)
+    zone = _time_zone(project, dataset_id)
+    lines = []
+    for incident in all_incidents:
+        if recipient not in incident.due:
+            if _leaves_data_out(incident, recipient):
+                lines.append(f"Still open: {headline(incident)}.")
+            continue
+        line = f"{_capitalized(headline(incident))} at {_local_time(incident.since, zone)}."
+        if incident.ended_at and incident.kind != SCHEMA_CHANGE:
+            line += f" {_capitalized(headline(incident, is_over=True))} as of {_local_time(incident.ended_at, zone)}."
+        lines.append(line)
+    title, body = (text.replace("YAML", "definition") for text in (alert.title, "\n".join(lines)))
+    return replace(alert, title=title, body=body, link=site_link(project, f"/catalog/{dataset_id}"))
+
+
+def site_link(project: ProjectConfig, path: str) -> str | None:
+    """None unless the site's public address is set."""
+    url = _base_url(project, project.platform.api.public_url or os.environ.get("DSP_PUBLIC_URL"))
+    return url and url + path
+
+
+def _time_zone(project: ProjectConfig, dataset_id: str | None) -> ZoneInfo:
+    config = valid_config(project, dataset_id)
+    return ZoneInfo((config.timezone if config else None) or project.platform.timezone)
 
 
 def _leaves_data_out(incident: Incident, recipient: str) -> bool:
@@ -193,11 +221,12 @@ def _readable_report(store: ReportStore, load_id: str) -> Report | None:
 
 
 def _dagster_url(project: ProjectConfig) -> str | None:
+    return _base_url(project, os.environ.get(DAGSTER_URL_VARIABLE) or project.platform.alerts.dagster_url)
+
+
+def _base_url(project: ProjectConfig, setting: str | None) -> str | None:
     with suppress(ConfigError):  # an alert without its link is better than none
-        url = os.environ.get(DAGSTER_URL_VARIABLE) or expand_variables(
-            project.platform.alerts.dagster_url or "", project.root
-        )
-        return url.rstrip("/") or None
+        return expand_variables(setting or "", project.root).rstrip("/") or None
     return None
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+from dataset_platform.alerts.inbox import INBOX_PREFIX, site_audience
 from dataset_platform.alerts.state import (
     INITIAL_REPORT_COUNT,
     MAX_ALERT_AGE,
@@ -135,7 +136,15 @@ def _audience(
         if state.audience is None
         else state.audience
     )
-    return {name: topics for name, topics in known.items() if not unreachable_reason(name, settings)}
+    audience = dict(known)
+    if dataset_id:
+        for name, topics in site_audience(project, dataset_id).items():
+            audience[name] = [*audience.get(name, ()), *topics]
+    return {
+        name: topics
+        for name, topics in audience.items()
+        if name.startswith(INBOX_PREFIX) or (project.sends_alerts and not unreachable_reason(name, settings))
+    }
 
 
 def _read_reports(

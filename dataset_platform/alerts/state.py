@@ -162,6 +162,13 @@ class AlertState(BaseModel):
     def due_recipients(self) -> list[str]:
         return [recipient for recipient in self.waiting_recipients() if self.due_at(recipient) <= time.time()]
 
+    def mark_told(self, recipient: str) -> None:
+        for incident in self.incidents:
+            if recipient in incident.due:
+                incident.due.remove(recipient)
+                incident.told.add(recipient)
+                incident.told_at = datetime.now(UTC)
+
     def record_failure(self, recipient: str, reason: str, *, is_new_attempt: bool) -> None:
         attempts = self.setbacks[recipient].attempts if recipient in self.setbacks else 0
         if is_new_attempt:

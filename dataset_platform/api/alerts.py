@@ -90,7 +90,7 @@ def send_pending(project: ProjectConfig, caller: Caller, dataset_ids: Sequence[s
     Returns how many were sent, and what went wrong.
     """
     project.environment.require("alerts")
-    if not project.platform.alerts.can_send:
+    if not project.tracks_incidents:
         raise ConfigError("platform.yaml has neither alerts.mail nor alerts.channels.")
     subjects: list[str | None] = [canonical_id(project, name) for name in dataset_ids]
     if not subjects:

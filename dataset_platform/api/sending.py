@@ -9,14 +9,15 @@ import polars as pl
 from dataset_platform.api.caller import Caller, finish
 from dataset_platform.api.keys import ApiKey, KeyStore
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import PlatformError
-from dataset_platform.exports.export import audited_export, check_destination, export_bytes, save_export
+from dataset_platform.errors import ConfigError, PlatformError
+from dataset_platform.exports.export import audited_export, check_destination, export_bytes, export_event, save_export
 from dataset_platform.exports.extract import Extract, extract_dataset
 from dataset_platform.exports.settings import ExportSettings
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.store.audit import AuditEvent, record_audit_event
 from dataset_platform.store.reports.report import Report
-from dataset_platform.text import counted
+from dataset_platform.store.snapshot import Snapshot, table_to_read
+from dataset_platform.text import counted, short_list
 
 DOWNLOAD_READ_BYTES = 8 * 2**20
 """A server runs several downloads at once, so each reads less at a time than an export does."""
@@ -58,9 +59,10 @@ def download(
     dataset: DatasetSpec, key: ApiKey, settings: ExportSettings, columns: Sequence[str] = ()
 ) -> Generator[bytes, None, None]:
     """The bytes of an export for an API key or a share link. It is checked and audited before the first byte."""
-    is_parquet = settings.format == "parquet"  # whose blocks become row groups, and so should be large
-    block_bytes = DOWNLOAD_READ_BYTES if is_parquet else DOWNLOAD_TEXT_BLOCK_BYTES
-    extract = extract_dataset(dataset, columns=columns, read_bytes=DOWNLOAD_READ_BYTES, block_bytes=block_bytes)
+    snapshot = table_to_read(dataset)
+    if key.columns:
+        columns = _shared_columns(key, snapshot, columns)
+    extract = _download_extract(dataset, snapshot, settings, columns)
     if not extract.columns:
         raise NotExportable("Nothing has been loaded into the dataset yet.")
     try:
@@ -69,6 +71,53 @@ def download(
         raise NotExportable(str(error)) from None
     audit_download(dataset, key, f"{settings.format}-zip" if settings.zip else settings.format, extract.row_count)
     return _until_revoked(chunks, key, KeyStore(dataset.project))
+
+
+def stream_export(
+    dataset: DatasetSpec,
+    caller: Caller,
+    snapshot: Snapshot,
+    settings: ExportSettings,
+    columns: Sequence[str],
+    batches: Sequence[int] = (),
+    rule: str | None = None,
+) -> Generator[bytes, None, None]:
+    """The bytes of an export for a person on the site. It is checked and audited before the first byte."""
+    extract = _download_extract(dataset, snapshot, settings, columns, batches, rule)
+    chunks = export_bytes(extract, settings)
+    event = export_event(dataset, extract, caller.started_by, settings.format, rule)
+    record_audit_event(dataset.project.lake, event)
+    return (chunk for chunk in chunks)
+
+
+def _download_extract(
+    dataset: DatasetSpec,
+    snapshot: Snapshot,
+    settings: ExportSettings,
+    columns: Sequence[str],
+    batches: Sequence[int] = (),
+    rule: str | None = None,
+) -> Extract:
+    is_parquet = settings.format == "parquet"  # whose blocks become row groups, and so should be large
+    return extract_dataset(
+        dataset,
+        columns=columns,
+        batches=batches,
+        rule=rule,
+        snapshot=snapshot,
+        read_bytes=DOWNLOAD_READ_BYTES,
+        block_bytes=DOWNLOAD_READ_BYTES if is_parquet else DOWNLOAD_TEXT_BLOCK_BYTES,
+    )
+
+
+def _shared_columns(link: ApiKey, snapshot: Snapshot, wanted: Sequence[str]) -> Sequence[str]:
+    """The wanted columns, by default all of the link's. An error names no column that the link does not have."""
+    shared = [name for name in link.columns if name in snapshot.columns]
+    if not shared:
+        raise NotExportable("The dataset no longer has any of this link's columns.")
+    if not set(wanted) <= set(shared):
+        raise ConfigError(f"This link has only the columns {short_list(shared, 50)}.")
+    return wanted or shared
 
 
 def audit_download(dataset: DatasetSpec, key: ApiKey, file_format: str, row_count: int | None) -> None:

@@ -24,7 +24,7 @@ from dataset_platform.exports.formats import (
 from dataset_platform.exports.settings import ExportFormat, ExportSettings
 from dataset_platform.exports.sql import write_sql
 from dataset_platform.exports.xlsx import write_xlsx
-from dataset_platform.store.audit import AuditWriteError, audit_event, audit_scope
+from dataset_platform.store.audit import AuditEvent, AuditWriteError, audit_event, audit_scope
 from dataset_platform.store.reports.report import Trigger
 
 _WRITERS: dict[ExportFormat, Callable[[Extract, ExportSettings], Iterator[bytes]]] = {
@@ -37,6 +37,13 @@ _WRITERS: dict[ExportFormat, Callable[[Extract, ExportSettings], Iterator[bytes]
 }
 
 
+def export_event(
+    dataset: DatasetSpec, extract: Extract, trigger: Trigger, file_format: str, rule: str | None
+) -> AuditEvent:
+    counts = {"rows": extract.row_count, "columns": len(extract.columns)}
+    return audit_event("export", dataset.id, trigger, **counts, format=file_format, rule=rule)
+
+
 @contextmanager
 def audited_export(
     dataset: DatasetSpec, extract: Extract, trigger: Trigger, file_format: str, rule: str | None
@@ -45,15 +52,7 @@ def audited_export(
 
     A user with read-only access to the lake cannot write the trail, but may still export an internal dataset.
     """
-    event = audit_event(
-        "export",
-        dataset.id,
-        trigger,
-        rows=extract.row_count,
-        columns=len(extract.columns),
-        format=file_format,
-        rule=rule,
-    )
+    event = export_event(dataset, extract, trigger, file_format, rule)
     with ExitStack() as stack:
         try:
             stack.enter_context(audit_scope(dataset.project.lake, event))

@@ -85,10 +85,10 @@ def _file_response(key: ApiKey, dataset: DatasetSpec, options: DownloadOptions) 
         raise http_error(422, error) from None
     except api.sending.NotExportable as error:
         raise http_error(409, error) from None
-    return _ExportResponse(chunks, settings.file_name(dataset.id), settings.media_type)
+    return ExportResponse(chunks, settings.file_name(dataset.id), settings.media_type)
 
 
-class _ExportResponse(Response):
+class ExportResponse(Response):
     """Streams `chunks`, and closes them however the download ends, which frees the rows that they hold.
 
     Starlette's StreamingResponse leaves that to the garbage collector, which does not see how much Polars holds.

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
-from dataset_platform.api import people, sessions
+from dataset_platform.api import inbox, people, sessions
 from dataset_platform.api.caller import Caller
 from dataset_platform.config.access.roles import Permission, Person
 from dataset_platform.config.models.grants import RoleGrant
@@ -69,6 +69,10 @@ class Viewer:
     def is_admin(self) -> bool:
         """Whether they are an admin of all datasets, and so may see what belongs to none."""
         return any(entry.is_for_all and "admin" in entry.role for entry in self.roles)
+
+    @cached_property
+    def unread_count(self) -> int:
+        return inbox.unread_count(self.project, self.person)
 
     def permissions(self, dataset: DatasetSpec | str) -> frozenset[Permission]:
         """Takes an id too, also that of a dataset with invalid YAML. There are none on an unknown id."""
