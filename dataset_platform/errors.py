@@ -18,7 +18,7 @@ from dataset_platform.text import quoted
 MessageKind = Literal["shrink", "reused_name", "source_error"]
 """Marks the messages that other code reacts to. It is stored in reports.
 
-- `shrink`: the guard against shrinking refused the delivery.
+- `shrink`: the guard against shrinking refused the delivery or, in a note, was overridden.
 - `reused_name`: a file was appended beside an earlier file of the same name.
 - `source_error`: the source or the query failed.
 """

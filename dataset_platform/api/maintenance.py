@@ -12,6 +12,7 @@ from dataset_platform.sources.cdc.retention import release_slots
 from dataset_platform.sources.pulls.checkpoint import delete_checkpoints
 from dataset_platform.store.delta.delta_log import has_table
 from dataset_platform.store.reports.report import Report
+from dataset_platform.store.staged_uploads import delete_uploads
 
 
 def maintain(dataset: DatasetSpec, caller: Caller) -> Report:
@@ -25,8 +26,9 @@ def maintain_tables(datasets: Iterable[DatasetSpec], caller: Caller) -> list[Rep
 
 
 def maintain_project(project: ProjectConfig) -> None:
-    """The maintenance that belongs to no dataset: private backups of masked databases, and no expired checkpoints."""
+    """The maintenance that belongs to no dataset: private backups of masked databases, and no expired files."""
     delete_checkpoints(project.lake, only_expired=True)
+    delete_uploads(project.lake, only_expired=True)
     make_backups_private(project)
 
 

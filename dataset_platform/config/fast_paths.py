@@ -74,7 +74,7 @@ COMPATIBLE: dict[str, set[str]] = {
     "source.format.": {
         *("type", "encoding", "member", "max_expansion", "layout", "fields"),
         *("delimiter", "quote", "escape", "multiline", "header", "sheet", "skip_columns", "transpose"),
-        *("trim", "null_values", "all_text", "locale", "timezone", "latest_year"),
+        *("trim", "null_values", "all_text", "locale", "date_order", "decimal_mark", "timezone", "latest_year"),
     },
     "columns.*.": {
         *("type", "from_", "label", "description", "tags"),

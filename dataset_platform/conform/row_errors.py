@@ -12,6 +12,7 @@ from dataset_platform.readers.byte_source import rejecting_parser_errors
 from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.json.codec import json_as_text, text_series
 from dataset_platform.readers.parsed_file import JsonScalars, MalformedRow, RawChunk, RawColumn
+from dataset_platform.store.quarantine import TYPED
 
 MAX_FINDINGS = 20
 """How many errors or notes a file's report shows."""
@@ -115,7 +116,7 @@ class InvalidRows(Rejected):
 def quarantine_records(
     errors: pl.DataFrame, chunk: RawChunk, names: Sequence[str], loaded_names: Sequence[str]
 ) -> pl.DataFrame:
-    """The errors, each with its whole row as JSON in the column `row`.
+    """The errors, each with its whole row as JSON in the column `row`, and the names of its typed cells in TYPED.
 
     `names` has a name for each column of the chunk. Only the `loaded_names` are kept: a column that the dataset ignores
     must not reach the lake through quarantine.
@@ -128,10 +129,27 @@ def quarantine_records(
     }
     as_json = pl.DataFrame(columns).to_struct().struct.json_encode() if columns else pl.lit("{}")
     rows = pl.DataFrame({"line": chunk.lines.filter(is_invalid)}).with_columns(row=as_json)
+    typed_names = [
+        pl.when(is_typed.filter(is_invalid)).then(pl.lit(name))
+        for position, name in enumerate(names)
+        if name in loaded_names and (is_typed := _typed_cells(chunk, position)) is not None
+    ]
+    rows = rows.with_columns(pl.concat_str(typed_names or pl.lit(""), separator=",", ignore_nulls=True).alias(TYPED))
     loads_every_column = len(loaded_names) == len(names)
     malformed_texts = text_series([row.text if loads_every_column else None for row in chunk.malformed])
-    malformed = pl.DataFrame({"line": [row.line for row in chunk.malformed], "row": malformed_texts}, rows.schema)
-    return errors.join(pl.concat([rows, malformed]), on="line", how="left").sort("line", maintain_order=True)
+    lines = pl.Series([row.line for row in chunk.malformed], dtype=rows["line"].dtype)
+    rows = pl.concat([rows, pl.DataFrame({"line": lines, "row": malformed_texts})], how="diagonal")
+    return errors.join(rows, on="line", how="left").sort("line", maintain_order=True)
+
+
+def _typed_cells(chunk: RawChunk, position: int) -> pl.Series | None:
+    """Which cells of a column had a type in their file, and so follow no locale. None if none can."""
+    column = chunk.columns[position]
+    if isinstance(column, JsonScalars):
+        return column.native
+    if isinstance(column, list):
+        return pl.Series([type(cell) is not str for cell in column], dtype=pl.Boolean)
+    return chunk.native.get(position) if column.dtype == pl.String else column.is_not_null()
 
 
 def cells_as_text(column: RawColumn, is_selected: pl.Series | None = None) -> pl.Series:

@@ -23,7 +23,7 @@ from dataset_platform.readers.byte_source import REMAINDER_MEMBER
 from dataset_platform.sources.files.source_file import LocalFile
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.storage.path import StoragePath
-from dataset_platform.store.ledger.ledger import LedgerEntry
+from dataset_platform.store.ledger.ledger import Correction, LedgerEntry
 from dataset_platform.store.ledger.state import ReplayState
 from dataset_platform.store.originals import REMAINDER_SUFFIX, list_originals
 from dataset_platform.store.reports.report import FileReport
@@ -43,9 +43,14 @@ def reload(without: Sequence[int] = ()) -> TableChange:
 
 def original_of(path: StoragePath, entry: LedgerEntry, scratch: Path) -> LocalFile | PulledRows:
     """A kept original, under the name that it was loaded with, on this machine."""
-    name = f"{entry.name}{REMAINDER_MEMBER}{REMAINDER_SUFFIX}" if path.suffix == REMAINDER_SUFFIX else entry.name
+    name = f"{entry.name}{REMAINDER_MEMBER}{REMAINDER_SUFFIX}" if holds_remainder(path, entry) else entry.name
     local_path = path.local_copy(scratch)
     return PulledRows(local_path, name, entry.place) if entry.is_pull else LocalFile(local_path, name=name)
+
+
+def holds_remainder(path: StoragePath, entry: LedgerEntry) -> bool:
+    """Whether a kept original has the format of a remainder, as corrected rows have too."""
+    return path.suffix == REMAINDER_SUFFIX or entry.file_options.correction is not None
 
 
 def _rebuild(context: LoadContext, without: set[int]) -> None:
@@ -63,12 +68,14 @@ def _rebuild(context: LoadContext, without: set[int]) -> None:
     apply_delivery(FileLoader(context), Delivery(clears_table=True, resets_schema=True))
     pending.start_epoch()
     context.report.files = []
+    corrections = [correction for entry in entries if (correction := entry.file_options.correction)]
     changed_row_counts = {}
     last_updating_batch = 0
     for number, batch_entries in batches.items():
         batch_context = _with_options_of(batch_entries[0], context)
         with log.step("replay batch", batch=number):
-            written = _replay_batch(batch_context, number, batch_entries, originals)
+            own_corrections = [correction for correction in corrections if correction.batch == number]
+            written = _replay_batch(batch_context, number, batch_entries, originals, own_corrections)
         if context.report.rejected_files:
             return
         if batch_context.mode.updates_rows:
@@ -126,7 +133,11 @@ def _with_options_of(entry: LedgerEntry, today: LoadContext) -> LoadContext:
 
 
 def _replay_batch(
-    context: LoadContext, number: int, entries: list[LedgerEntry], originals: dict[str, StoragePath]
+    context: LoadContext,
+    number: int,
+    entries: list[LedgerEntry],
+    originals: dict[str, StoragePath],
+    corrections: list[Correction],
 ) -> int:
     """Load the batch's originals under its old number. Returns how many rows they inserted or updated."""
     first = entries[0]
@@ -142,11 +153,13 @@ def _replay_batch(
             is_tombstones=entry.is_tombstones,
             schema_change=SourceSchemaChange(**schema_sync) if schema_sync else None,
             replayed_entry=entry,
+            options=entry.file_options,
         )
         for entry in entries
     ]
     context.report.files += [item.report for item in items]
-    apply_delivery(FileLoader(context), Delivery(items, clears_table=context.mode.replaces, replayed_batch=number))
+    loader = FileLoader(context, corrections=corrections)
+    apply_delivery(loader, Delivery(items, clears_table=context.mode.replaces, replayed_batch=number))
     return sum(item.report.rows.inserted + item.report.rows.updated for item in items)
 
 

@@ -15,6 +15,7 @@ from dataset_platform.errors import Finding
 from dataset_platform.loading.streaming_writer import StreamingWriter
 from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX, ParsedFile, RawChunk
 from dataset_platform.schema.columns import LINE
+from dataset_platform.store.quarantine import ALL_CONFORMED, TYPED
 from dataset_platform.store.spool import Spool
 
 
@@ -67,7 +68,8 @@ class ConformedRows:
         self.file.errors += findings
         rows = self.valid.remove(row_errors["line"])
         names = [name for name in rows.columns if name != LINE]
-        self.quarantined.add(quarantine_records(row_errors, RawChunk.from_frame(rows), names, names))
+        records = quarantine_records(row_errors, RawChunk.from_frame(rows), names, names)
+        self.quarantined.add(records.with_columns(pl.lit(ALL_CONFORMED).alias(TYPED)))
 
     def formats_by_header(self, parsed: ParsedFile) -> dict[str, str]:
         """The number and date formats that the table has shown, for a copy of it that lacks some of its rows."""

@@ -1,7 +1,7 @@
 """What every step of a load needs to know, and the fingerprint of the settings that it runs under."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
@@ -12,7 +12,7 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.store.ledger.blocklist import Blocklist
 from dataset_platform.store.ledger.fingerprints import config_fingerprint, digest
-from dataset_platform.store.ledger.ledger import Ledger, LedgerEntry
+from dataset_platform.store.ledger.ledger import FileOptions, Ledger, LedgerEntry
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
@@ -47,6 +47,17 @@ class LoadContext:
         report = Report(dataset=dataset.id, started_by=request.started_by, mode=dataset.config.mode, config={})
         pending = PendingCommit(snapshot, dataset.config, workspace)
         return cls(dataset, request, pending, report, workspace, is_dry_run=True, is_sample=is_sample)
+
+    def for_file(self, options: FileOptions | None) -> "LoadContext":
+        """The context in which a file with these options is read."""
+        if options is None or options == FileOptions(mapped=self.request.mapped):
+            return self
+        config = self.config.with_format(options.format)
+        if options.correction:  # it is no full delivery, and its invalid rows stay in quarantine
+            load = config.load.model_copy(update={"on_invalid": "quarantine", "close_missing": False})
+            config = config.model_copy(update={"load": load})
+        request = replace(self.request, mapped=options.mapped)
+        return replace(self, dataset=replace(self.dataset, config=config), request=request)
 
     @property
     def config(self) -> DatasetConfig:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
 from typing import Protocol
@@ -16,7 +16,7 @@ from dataset_platform.errors import Finding, PlatformError, Rejected
 from dataset_platform.loading.schema_evolution import LossyTypeChange
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.sources.files.source_file import SourceFile
-from dataset_platform.store.ledger.ledger import ContentDigest, LedgerEntry
+from dataset_platform.store.ledger.ledger import ContentDigest, Correction, FileOptions, LedgerEntry
 from dataset_platform.store.ledger.state import CursorState
 from dataset_platform.store.reports.report import FileReport, Message, RowCounts
 
@@ -82,6 +82,10 @@ class LoadItem:
     """Whether it is known to fill an empty table with one row per key, so that its rows need only be appended."""
     replayed_entry: LedgerEntry | None = None
     """In a reload, the entry of its first load, whose date and time apply again."""
+    options: FileOptions | None = None
+    """Those that were given for this file alone. In a reload, those of its entry."""
+    corrected_lines: list[int] = field(default_factory=list)
+    """For a correction, the lines that it has loaded."""
     is_deferred: bool = False
     """Whether a watched file stays in place for the next load, as one does that changed while it was read."""
 
@@ -94,6 +98,10 @@ class LoadItem:
     @property
     def is_file(self) -> bool:
         return isinstance(self.source, SourceFile)
+
+    @property
+    def correction(self) -> Correction | None:
+        return self.options.correction if self.options else None
 
     def day(self, timezone: str) -> date:
         """The value of the added column `file_date`: the date in the name, or else that of the last modification."""

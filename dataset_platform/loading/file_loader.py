@@ -1,6 +1,6 @@
 """Loads one item into the pending commit: reads it, conforms it, evolves the schema, and applies the load mode."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -16,7 +16,7 @@ from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.conform.file import ConformTarget
 from dataset_platform.conform.inference.units import is_unit_key
-from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows
+from dataset_platform.conform.row_errors import MAX_FINDINGS, InvalidRows, RowErrors
 from dataset_platform.errors import Advice, Finding, Rejected
 from dataset_platform.loading.conformed_rows import ConformedRows, split_tombstones, tombstone_condition
 from dataset_platform.loading.context import LoadContext
@@ -31,9 +31,10 @@ from dataset_platform.loading.streaming_writer import StreamingWriter
 from dataset_platform.readers import formats
 from dataset_platform.readers.byte_source import ByteSource, encrypt_remainder, is_remainder
 from dataset_platform.readers.parsed_file import EMPTY_FILE, ParsedFile
-from dataset_platform.schema.columns import Columns
+from dataset_platform.schema.columns import LINE, Columns
 from dataset_platform.schema.names import loose_name
 from dataset_platform.sources.files.source_file import LocalFile, SourceFile
+from dataset_platform.store.ledger.ledger import Correction
 from dataset_platform.store.originals import complete_originals
 from dataset_platform.store.reports.report import FileReport, Message, RowCounts
 from dataset_platform.text import counted
@@ -62,12 +63,25 @@ class _ItemTable:
     added_values: dict[str, pl.Expr]
     strategy: ModeStrategy
     blocked_row_filter: "BlockedRowFilter | None"
+    is_only_table: bool
+
+    @property
+    def name(self) -> str:
+        """Its name in the quarantine, which stays when an erasure replaces a file by its remainder."""
+        entry = self.item.replayed_entry
+        if is_remainder(self.content) and self.is_only_table:
+            return entry.name if entry else self.item.source.name
+        return f"{self.item.source.name}/{self.content.member}" if self.content.member else self.item.source.name
 
 
 class FileLoader:
     """Loads the items of one attempt. A pull and a derived result are read through the same readers as a file."""
 
-    def __init__(self, context: LoadContext, observer: Observer | None = None) -> None:
+    def __init__(
+        self, context: LoadContext, observer: Observer | None = None, corrections: Sequence[Correction] = ()
+    ) -> None:
+        """In a reload, `corrections` are those that later batches will make to the items."""
+        self._corrections = corrections
         self.context = context
         self.observer = observer
         self.has_loaded = False
@@ -83,8 +97,10 @@ class FileLoader:
         """
         with log.step("load item", batch=batch, bytes=item.source.size, kind=type(item.source).__name__):
             keeps_original = self.keeps_original(item)
-            with self._copying_original(item, keeps_original=keeps_original) as check_unchanged:
-                filters = self._load_tables(item, batch, check_unchanged)
+            with self._with_options_of(item), self._copying_original(item, keeps_original=keeps_original) as check:
+                filters = self._load_tables(item, batch, check)
+            if item.correction and not item.replayed_entry:
+                _report_correction(item, item.correction, is_dry_run=self.context.is_dry_run)
             if keeps_original and filters:
                 self._drop_blocked_rows_from_original(item, filters)
         item.report.status = "loaded"
@@ -167,6 +183,15 @@ class FileLoader:
                 file.has_blocked_rows |= row_filter.has_blocked_rows
 
     @contextmanager
+    def _with_options_of(self, item: LoadItem) -> Iterator[None]:
+        context = self.context
+        self.context = context.for_file(item.options)
+        try:
+            yield
+        finally:
+            self.context = context
+
+    @contextmanager
     def _copying_original(self, item: LoadItem, *, keeps_original: bool) -> Iterator[Callable[[], None]]:
         """Copy the original in the background. Yields the check to make once the item has been read."""
         path = item.source.original_path if keeps_original else None
@@ -210,7 +235,7 @@ class FileLoader:
                 row_filter = None if item.is_tombstones else self._blocked_row_filter(parsed, added_values)
                 if row_filter:
                     filters.append(row_filter)
-                table = _ItemTable(item, content, parsed, batch, added_values, strategy, row_filter)
+                table = _ItemTable(item, content, parsed, batch, added_values, strategy, row_filter, len(contents) == 1)
                 self._load_table(table, check_unchanged)
             except Rejected as rejection:
                 findings = [_located(finding, content, parsed) for finding in rejection.findings]
@@ -244,7 +269,10 @@ class FileLoader:
             with log.step("read and conform"):
                 self._read(table, parsed, rows)
             check_unchanged()
-            drift = None if item.replayed_entry else SchemaDrift(context, parsed, rows.file)  # a reload is no news
+            if item.replayed_entry:
+                self._leave_out_corrected_rows(table, rows)
+            is_news = not item.replayed_entry and not item.correction
+            drift = SchemaDrift(context, parsed, rows.file) if is_news else None
             if drift:
                 drift.check_for_renames(is_file=item.is_file)
             context.request.progress(f"Writing {item.source.name}: {rows.file.rows_read:,} rows")
@@ -271,6 +299,29 @@ class FileLoader:
             located = [_located(finding, table.content, parsed) for finding in findings]
             messages += [Message.from_finding(finding, item.source.name) for finding in located]
             del messages[MAX_FINDINGS:]
+
+    def _leave_out_corrected_rows(self, table: _ItemTable, rows: ConformedRows) -> None:
+        """In a reload, more rows may be valid than before. A corrected row still comes only from its correction."""
+        if not rows.valid.count or not (self._corrections or table.item.correction):
+            return
+        if correction := table.item.correction:
+            lines = rows.valid.scan().select(LINE).collect()[LINE]
+            rows.valid.remove(lines.filter(~lines.is_in(correction.lines)))
+            return
+        corrected = [
+            line
+            for correction in self._corrections
+            if (correction.batch, correction.file) == (table.batch, table.name)
+            for line in correction.lines
+        ]
+        lines = rows.valid.scan().select(LINE).filter(pl.col(LINE).is_in(corrected)).collect()[LINE]
+        if len(lines):
+            errors = RowErrors()
+            first_column = next(iter(rows.file.columns))
+            errors.add_all(lines.clear(len(lines)), lines, first_column, "is in a row that a later batch corrected")
+            records = errors.drain()
+            assert records is not None
+            rows.quarantine(records, ())
 
     def _remove_keys(self, table: _ItemTable) -> None:
         from dataset_platform.loading.tombstones import read_tombstones
@@ -304,7 +355,6 @@ class FileLoader:
         context = self.context
         pending = context.pending
         item = table.item
-        member = table.content.member
         evolve_schema(pending, rows.file.columns, context.config)
         is_increment = not item.is_file and not context.mode.replaces and pending.row_count > 0
         batch = IncomingBatch(
@@ -312,7 +362,7 @@ class FileLoader:
             table.batch,
             rows,
             table.added_values,
-            name=f"{item.source.name}/{member}" if member else item.source.name,
+            name=table.name,
             unit=table.parsed.unit,
             cursor_column=None if item.is_file else find_cursor_column(context.config, rows.file.columns),
             deleted=deleted,
@@ -323,7 +373,9 @@ class FileLoader:
         item.report.rows += RowCounts(rejected=rows.file.rows_read - rows.count, blocked=rows.blocked_count)
         if context.config.load.on_invalid == "quarantine" and context.mode.needs_key and rows.count:
             self._close_corrected_rows(table, rows)
-        if rows.quarantined.count:
+        if item.correction:  # its invalid rows are in quarantine already
+            item.corrected_lines += rows.valid.scan().select(LINE).collect()[LINE].to_list() if rows.count else []
+        elif rows.quarantined.count:
             origin = {"batch": pl.lit(table.batch), "file": pl.lit(batch.name), "load_id": pl.lit(context.report.id)}
             pending.quarantine_rows(rows.quarantined.scan().with_columns(**origin))
 
@@ -339,6 +391,8 @@ class FileLoader:
         """The fast path that writes data files during the read, if nothing needs to see the rows again."""
         if self.observer or table.blocked_row_filter or not table.strategy.inserts_every_row:
             return None
+        if table.item.correction or self._corrections:
+            return None
         config = self.context.config
         if not is_allowed(
             FastPath.STREAMING_WRITER, config.with_mode("append") if table.item.has_distinct_keys else config
@@ -348,7 +402,8 @@ class FileLoader:
 
     def _added_values(self, item: LoadItem) -> dict[str, pl.Expr]:
         dataset = self.context.dataset
-        if entry := item.replayed_entry:
+        ledger = self.context.pending.base.ledger
+        if entry := ledger.entry_of(item.correction) if item.correction else item.replayed_entry:
             return added_column_values(dataset, entry.name, entry.day(dataset.timezone), entry.loaded_at)
         loaded_at = self.context.report.started_at
         return added_column_values(dataset, item.source.name, item.day(dataset.timezone), loaded_at)
@@ -408,6 +463,19 @@ def _check_unchanged(item: LoadItem) -> None:
     item.report.sha256 = item.source.sha256
     if isinstance(item.source, SourceFile) and not item.source.is_unchanged():
         raise Rejected(Finding("changed while it was read"))
+
+
+def _report_correction(item: LoadItem, correction: Correction, *, is_dry_run: bool) -> None:
+    """A row that is still invalid is no new rejection, so only a preview lists its errors. Raises Rejected."""
+    report = item.report
+    if not item.corrected_lines:
+        raise Rejected([*(error.finding for error in report.errors if error.finding), Finding("has no valid row")])
+    count = counted(len(item.corrected_lines), "quarantined row")
+    item.add_note(Finding(f"corrects {count} of batch {correction.batch}"))
+    if not is_dry_run:
+        report.rows.read -= report.rows.rejected
+        report.rows.rejected = 0
+        report.errors = []
 
 
 def _report_what_was_read(report: FileReport, rows: ConformedRows) -> None:

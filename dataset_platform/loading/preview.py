@@ -69,6 +69,10 @@ class Table(BaseModel):
     """As they would be stored, in text."""
     sample: pl.DataFrame = Field(exclude=True, repr=False)
     """Rows from all over the file, with their types."""
+    column_names: list[str] = Field(exclude=True)
+    """The name that each header was given, even if the file was then rejected. Empty if the mapping failed."""
+    notes: list[Message] = Field(exclude=True)
+    """What the reader noted, even if the file was then rejected."""
 
 
 class FilePreview(FileReport):
@@ -232,6 +236,8 @@ def _describe_table(
         columns=_describe_columns(parsed, rows),
         first_rows=pl.DataFrame(as_text).to_dicts(),
         sample=_evenly_spread_rows(rows),
+        column_names=rows.file.column_names,
+        notes=[Message.from_finding(note, content.name) for note in parsed.notes],
     )
 
 

@@ -1,6 +1,7 @@
 """Tells which quarantined rows are still open.
 
-A quarantined row closes when a later batch brings its key, or when it is dismissed. `store/quarantine.py` stores them.
+A quarantined row closes when a later batch corrects it or brings its key, or when it is dismissed.
+`store/quarantine.py` stores them.
 """
 
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from dataset_platform.loading.context import LoadContext
 from dataset_platform.schema.columns import BATCH
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import STRING, ColumnType
+from dataset_platform.store.ledger.ledger import Correction
 from dataset_platform.store.quarantine import (
     QUARANTINE_ROW_KEY,
     close_quarantined_rows,
@@ -26,9 +28,9 @@ from dataset_platform.store.quarantine import (
 from dataset_platform.store.snapshot import Snapshot
 
 
-def open_quarantined_rows(config: DatasetConfig, snapshot: Snapshot) -> pl.LazyFrame:
+def open_quarantined_rows(config: DatasetConfig, snapshot: Snapshot, *, with_typed: bool = False) -> pl.LazyFrame:
     """One record for each error of an open row, oldest first."""
-    records = _records_not_closed(snapshot)
+    records = _records_not_closed(snapshot, with_typed=with_typed)
     keys = _typed_keys(records, config, snapshot)
     if keys.is_empty():
         return records
@@ -73,8 +75,15 @@ def close_corrected_rows(
         close_quarantined_rows(workspace.table_folder, closed, workspace.scratch, closed_by)
 
 
-def _records_not_closed(snapshot: Snapshot) -> pl.LazyFrame:
-    return without_closed_rows(scan_quarantine(snapshot.ledger, only_live=True), snapshot.ledger)
+def are_open(config: DatasetConfig, snapshot: Snapshot, correction: Correction) -> bool:
+    """Whether all rows of the correction are still open."""
+    records = open_quarantined_rows(config, snapshot).filter(batch=correction.batch, file=correction.file)
+    return set(correction.lines) <= set(records.select("line").collect()["line"])
+
+
+def _records_not_closed(snapshot: Snapshot, *, with_typed: bool = False) -> pl.LazyFrame:
+    records = scan_quarantine(snapshot.ledger, only_live=True, with_typed=with_typed)
+    return without_closed_rows(records, snapshot.ledger)
 
 
 def _key_aliases(config: DatasetConfig) -> dict[str, pl.Expr]:

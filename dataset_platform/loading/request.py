@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.load import NEEDS_KEY, validate_history
 from dataset_platform.config.models.modes import LOAD_MODES, ModeName
 from dataset_platform.config.models.pulls import PulledSource
@@ -15,6 +16,7 @@ from dataset_platform.conform.mapping import LEAVE_OUT, known_columns
 from dataset_platform.errors import Advice, ConfigError
 from dataset_platform.schema.names import column_name
 from dataset_platform.sources.files.source_file import DROPZONE
+from dataset_platform.store.ledger.ledger import FileOptions
 from dataset_platform.store.reports.report import Trigger
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import counted, did_you_mean
@@ -37,6 +39,10 @@ class LoadRequest:
     """The mode for this load, instead of the dataset's own."""
     mapped: Mapping[str, str] = field(default_factory=dict)
     """For this load, the column that each of these headers fills. An empty name leaves the header's column out."""
+    file_options: Sequence[FileOptions] = ()
+    """Empty, or one for each of `files`."""
+    max_deleted: int | None = None
+    """The load fails if it would delete more rows than this, as it may if the table has changed since a preview."""
     force: bool = False
     """Load even what was loaded before, or is out of order. `full` implies it."""
     full: bool = False
@@ -55,6 +61,8 @@ class LoadRequest:
     """Back the table up first, even if `load.backup` is off."""
     triggers: bool = True
     """Whether the load triggers the datasets that are built from this one."""
+    skipped_downstream: Sequence[str] = ()
+    """The ids of those that it does not trigger even so."""
     only_if_due: bool = False
     """Leave a derived dataset as it is unless its inputs have changed."""
     outside: Mapping[str, str] = field(default_factory=dict)
@@ -113,7 +121,12 @@ def check_request(dataset: DatasetSpec, request: LoadRequest) -> None:
             raise ConfigError("A full refresh needs a source that still has everything.", advice=advice)
     if request.has_cursor_range:
         _check_cursor_range(dataset, request)
-    mapped_names = [name for name in request.mapped.values() if name != LEAVE_OUT]
+    for mapping in (request.mapped, *(options.mapped for options in request.file_options)):
+        _check_mapping(config, mapping)
+
+
+def _check_mapping(config: DatasetConfig, mapping: Mapping[str, str]) -> None:
+    mapped_names = [name for name in mapping.values() if name != LEAVE_OUT]
     for name in mapped_names:
         if not name or column_name(name) != name or name in config.generated_columns:
             raise ConfigError(f'A header cannot be mapped to "{name}": that is no lower snake_case column of a file.')

@@ -63,6 +63,10 @@ def _new_report(dataset: DatasetSpec, request: LoadRequest, named_files: Sequenc
         "allow_shrink": request.allow_shrink,
         "map": dict(request.mapped),
     }
+    if request.file_options:
+        applied["options"]["files"] = [
+            {"format": dict(options.format), "map": dict(options.mapped)} for options in request.file_options
+        ]
     if request.has_cursor_range:
         applied["options"] |= {"from": request.cursor_from, "to": request.cursor_to}
     report = Report(dataset=dataset.id, started_by=request.started_by, mode=config.mode, config=applied)
@@ -85,6 +89,7 @@ def _attempt(
     if pending.base.version < 0 and not dataset.file.exists():
         raise PlatformError(f"{dataset.id} was renamed or removed while this load was running.")
     pending.triggers_downstream = request.triggers
+    pending.skipped_downstream = request.skipped_downstream
     loader = FileLoader(LoadContext(dataset, request, pending, transaction.report, transaction.workspace))
     if named_files is not None:
         _load_files(transaction, loader, named_files)
@@ -132,6 +137,7 @@ def _write_and_commit(transaction: Transaction, loader: FileLoader, source: Deli
     context = loader.context
     pending = context.pending
     expired = write_deliveries(loader, source)
+    _check_deleted_rows(context, expired)
     backup = None
     wants_backup = context.request.backup or context.config.load.backup or pending.needs_backup
     if wants_backup and pending.changes_rows and pending.base.version >= 0:
@@ -144,6 +150,14 @@ def _write_and_commit(transaction: Transaction, loader: FileLoader, source: Deli
         loaded = [file.name for file in outcome.files if file.status == "loaded"]
         undoable_as = f"load {short_list(loaded, 1)}" if loaded else "change a type"
     transaction.commit(pending, outcome, undoable_as)
+
+
+def _check_deleted_rows(context: LoadContext, expired: int) -> None:
+    limit = context.request.max_deleted
+    if limit is not None and expired + sum(file.rows.deleted for file in context.report.files) > limit:
+        raise PlatformError(
+            "The dataset has changed since the preview, so that more rows would be deleted than it said."
+        )
 
 
 def _back_up(context: LoadContext) -> Step:

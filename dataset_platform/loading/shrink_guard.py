@@ -46,7 +46,7 @@ class ShrinkGuard:
         if not request.allow_shrink:
             raise Rejected(self._refusal(items, loss))
         request.confirm_shrink(f"This load will {loss}.")
-        items[-1].add_note(Finding(f"was forced to {loss}"))
+        items[-1].add_note(Finding(f"was forced to {loss}", kind="shrink"))
 
     def _lost_rows(self, items: Sequence[LoadItem]) -> str | None:
         pending = self._context.pending

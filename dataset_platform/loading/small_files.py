@@ -42,7 +42,7 @@ _Item = TypeVar("_Item", bound=LoadItem)
 def is_eligible(loader: FileLoader, items: Sequence[LoadItem]) -> bool:
     """Whether the load and the number of files allow the fast path. `load_as_group` may still decline."""
     context = loader.context
-    if len(items) < MIN_FILES or items[0].replayed_entry:
+    if len(items) < MIN_FILES or items[0].replayed_entry or items[0].options:
         return False
     may_supersede = context.mode.appends and context.request.force
     if may_supersede or loader.observer or context.blocklists:

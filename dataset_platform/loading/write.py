@@ -201,7 +201,7 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
     inferred_formats = context.pending.ledger_state.inferred_formats
     options: dict[str, object] = {
         "mode": context.request.mode,
-        "map": dict(context.request.mapped),
+        "map": dict((item.options or context.request).mapped),
         "columns": {name: str(type_) if type_ and not type_.is_nested else None for name, type_ in types.items()},
         "proven": {path: formats for path, formats in inferred_formats.items() if path.partition(".")[0] in names},
     }
@@ -213,6 +213,10 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
         options["decrypted"] = vars(item.decrypted)
     if xml_path := context.pending.ledger_state.xml_path:
         options["xml_path"] = xml_path
+    if item.options and item.options.format:
+        options["format"] = dict(item.options.format)
+    if item.correction:
+        options["corrects"] = vars(item.correction) | {"lines": sorted(item.corrected_lines)}
     if item.is_snapshot:
         options["whole"] = True
     if item.is_tombstones:

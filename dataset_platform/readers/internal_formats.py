@@ -5,6 +5,7 @@ one column of JSON records.
 
 A remainder is what an erasure leaves of a kept original: the other rows, with their cells as the file had them. It is a
 zip archive with one Parquet file per table. Settings for values still apply to it, but those for layout do not.
+Corrected rows from the quarantine are loaded in this format too.
 """
 
 import json
@@ -141,6 +142,7 @@ def read_remainder(source: ByteSource, settings: Format) -> ParsedFile:
         decimal_point_implied=metadata["decimal_point_implied"],
         inferred_formats=metadata[_INFERRED_FORMATS_KEY],
         unit=metadata["unit"],
+        prepared_headers=metadata.get("prepared", ()),
     )
 
 
@@ -161,6 +163,7 @@ def _write_remainder(table: RemainderTable, path: Path) -> None:
         "decimal_point_implied": parsed_file.decimal_point_implied,
         "unit": parsed_file.unit,
         "xml_fields": parsed_file.xml_fields,
+        "prepared": sorted(parsed_file.prepared_headers),
         "numeric": sorted(parsed_file.numeric_columns),
         _TEXT_TYPES_KEY: {position: str(column_type) for position, column_type in parsed_file.text_types.items()},
         _INFERRED_FORMATS_KEY: dict(table.inferred_formats),

@@ -14,7 +14,7 @@ from typing import TextIO, cast
 import polars as pl
 
 from dataset_platform.config.models.source import Format
-from dataset_platform.errors import Finding, Rejected
+from dataset_platform.errors import Choice, Finding, Rejected
 from dataset_platform.readers.byte_source import ByteSource
 
 CHUNK_SIZE = 4 * 2**20
@@ -24,6 +24,12 @@ _SLICE_SIZE = 512 * 2**10
 MAX_RECORD_LENGTH = 32_000_000
 LINE_END = r"\r\n|\r|\n"
 ENCODING_FIX = "Set source.format.encoding, such as cp1252 for Windows or utf-16 for Excel's Unicode text."
+_ENCODING_CHOICES = (
+    Choice("It was saved on Windows, in a Western European language", {"encoding": "cp1252"}),
+    Choice("It was saved on Windows, in a Central European language", {"encoding": "cp1250"}),
+    Choice("It was saved as Unicode Text in Excel", {"encoding": "utf-16"}),
+    Choice("It was saved as UTF-8", {"encoding": "utf-8"}),
+)
 OnFooter = Callable[[int, str], None]
 """Receives the first line and the text that `skip_footer` has cut off, once the file's end has been read."""
 
@@ -36,7 +42,8 @@ def open_text(source: ByteSource, encoding: str) -> Iterator[TextIO]:
             yield io.TextIOWrapper(stream, encoding, newline="")
     except UnicodeError:
         line = _first_line_with("\ufffd", source, encoding)
-        raise Rejected(Finding(f"is not {encoding} text", line, fix=ENCODING_FIX, unit="line")) from None
+        reason = f"is not {encoding} text"
+        raise Rejected(Finding(reason, line, fix=ENCODING_FIX, unit="line", choices=_ENCODING_CHOICES)) from None
 
 
 def text_chunks(
@@ -141,7 +148,8 @@ def _decoded_chunks(source: ByteSource, encoding: str, size: int) -> Iterator[st
                 raise Rejected(Finding("starts with the mark of UTF-8", fix="Remove source.format.encoding."))
             if "\0" in chunk:
                 line = _first_line_with("\0", source, encoding)
-                raise Rejected(Finding(f"holds a NUL, so it is not {encoding} text", line, fix=ENCODING_FIX))
+                reason = f"holds a NUL, so it is not {encoding} text"
+                raise Rejected(Finding(reason, line, fix=ENCODING_FIX, choices=_ENCODING_CHOICES))
             if len(rest_of_line) == MAX_RECORD_LENGTH:
                 raise Rejected(Finding(f"has a line of more than {MAX_RECORD_LENGTH:,} characters, the limit"))
             yield chunk if chunk.endswith(("\n", "\r")) else chunk + "\n"

@@ -56,6 +56,8 @@ class PendingCommit(PendingRows):
         self.originals = StagedOriginals(workspace.scratch)
         self.triggers_downstream = True
         """Whether a change of data should start the datasets and sinks that are built from this one."""
+        self.skipped_downstream: Sequence[str] = ()
+        """The datasets that it should not start even so."""
         self.needs_backup = False
         """Whether a load must back the table up before it commits, whatever the settings say."""
         # Every commit carries an unresolved external change forward, so that none hides it.
@@ -316,7 +318,8 @@ class PendingCommit(PendingRows):
             point = UndoPoint(version=self.base.version, at=now, what=undoable_as, shift=state.version_shift)
             self._update_state(undo=point)
         if changes_data and self.triggers_downstream:
-            self._update_state(signal=self._pointer)
+            held = {dataset_id: state.signal_for(dataset_id) for dataset_id in self.skipped_downstream}
+            self._update_state(signal=self._pointer, held_signals=held)
         if has_new_data:
             self._update_state(content=self._pointer)
         if has_new_data and state.cursor and state.cursor is self._base_state.cursor:  # the change is no pull

@@ -1,7 +1,7 @@
 """Quarantined rows: the invalid rows that a load kept out of the table, stored in `_rejects/` with their errors.
 
 A quarantine file takes effect with the commit that records its load and batch in the ledger. A row is *closed* once it
-is dismissed, or once a later batch brings a valid row with its key.
+is dismissed, or once a later batch corrects it or brings a valid row with its key.
 """
 
 import io
@@ -29,6 +29,11 @@ QUARANTINE_SCHEMA: dict[str, Any] = {
 """One row per error, so a quarantined row can occur several times."""
 QUARANTINE_ROW_KEY = ["batch", "file", "line"]
 """These columns identify a quarantined row, even after a reload."""
+TYPED = "typed"
+"""A further, optional column. It names the cells of `row` that had a type in their file, with commas between them."""
+ALL_CONFORMED = "*"
+"""In TYPED, marks a row that was quarantined after its values had been prepared and cast."""
+_STORED_SCHEMA = pl.Schema({**QUARANTINE_SCHEMA, TYPED: pl.String})
 _CLOSED_FOLDER = f"{QUARANTINE_FOLDER}/closed"
 _CLOSED_BY_SCHEMA: dict[str, Any] = {"by_load": pl.String, "by_batch": pl.Int64, "by_file": pl.String}
 
@@ -36,7 +41,9 @@ _CLOSED_BY_SCHEMA: dict[str, Any] = {"by_load": pl.String, "by_batch": pl.Int64,
 def write_quarantine_file(rows: pl.LazyFrame, path: StoragePath) -> None:
     path.parent.mkdir()
     with path.open_new() as file:
-        rows.select(list(QUARANTINE_SCHEMA)).cast(pl.Schema(QUARANTINE_SCHEMA)).sink_parquet(file)
+        rows.select(pl.col(list(QUARANTINE_SCHEMA)), pl.col(f"^{TYPED}$")).cast(
+            pl.Schema(QUARANTINE_SCHEMA)
+        ).sink_parquet(file)
     path.parent.sync()
 
 
@@ -45,11 +52,12 @@ def quarantine_files(table_folder: StoragePath) -> list[StoragePath]:
     return sorted((table_folder / QUARANTINE_FOLDER).glob("part-*"))
 
 
-def scan_quarantine(ledger: Ledger, *, only_live: bool) -> pl.LazyFrame:
+def scan_quarantine(ledger: Ledger, *, only_live: bool, with_typed: bool = False) -> pl.LazyFrame:
     """The committed errors, oldest first. A reload's errors replace those of the batches that it read again."""
+    schema = _STORED_SCHEMA if with_typed else pl.Schema(QUARANTINE_SCHEMA)
     stored = quarantine_files(ledger.table_folder)
     if not stored:
-        return pl.LazyFrame(schema=QUARANTINE_SCHEMA)
+        return pl.LazyFrame(schema=schema)
     entries = (ledger.live_entries() if only_live else ledger.entries().collect()).drop_nulls("batch")
     if replay := ledger.state.replay:
         is_replayed = (pl.col("batch") <= replay.last_batch) & pl.col("batch").is_in(ledger.state.live_batches())
@@ -57,8 +65,9 @@ def scan_quarantine(ledger: Ledger, *, only_live: bool) -> pl.LazyFrame:
     load_ids = set(entries["load_id"])
     paths = [path for path in stored if _load_id_of(path) in load_ids]
     if not paths:
-        return pl.LazyFrame(schema=QUARANTINE_SCHEMA)
-    committed = scan_parquet(paths).join(
+        return pl.LazyFrame(schema=schema)
+    records = scan_parquet(paths, schema=_STORED_SCHEMA, missing_columns="insert").select(schema.names())
+    committed = records.join(
         entries.lazy().select("batch", "load_id"), on=["batch", "load_id"], how="semi", maintain_order="left"
     )
     return committed.sort(QUARANTINE_ROW_KEY, maintain_order=True)
@@ -76,6 +85,11 @@ def close_quarantined_rows(
 
 def without_closed_rows(errors: pl.LazyFrame, ledger: Ledger) -> pl.LazyFrame:
     """A load closes rows only from its commit on, and they reopen if it is undone."""
+    if corrections := ledger.corrections():
+        rows = pl.LazyFrame([vars(correction) for correction in corrections.values()])
+        errors = errors.join(
+            rows.rename({"lines": "line"}).explode("line"), on=QUARANTINE_ROW_KEY, how="anti", maintain_order="left"
+        )
     paths = sorted((ledger.table_folder / _CLOSED_FOLDER).glob("rows-*.parquet"))
     if not paths:
         return errors

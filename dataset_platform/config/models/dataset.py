@@ -120,6 +120,11 @@ class DatasetConfig(Section):
     def with_mode(self, mode: ModeName) -> "DatasetConfig":
         return self.model_copy(update={"load": self.load.model_copy(update={"mode": mode})})
 
+    def with_format(self, settings: Mapping[str, object]) -> "DatasetConfig":
+        """With other values for these keys of `source.format`. They must be valid."""
+        changed = self.source.format.model_copy(update=settings)
+        return self.model_copy(update={"source": self.source.model_copy(update={"format": changed})})
+
     @property
     def key(self) -> list[str]:
         """The effective primary key: `load.key`, else Salesforce's Id, else the only unique column."""

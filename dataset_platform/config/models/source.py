@@ -114,6 +114,11 @@ class Format(Section):
     """Make new columns text unless their type is declared."""
     locale: Locale | None = None
     """How numbers and dates are written, such as fr_FR. By default the values must prove it."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """Whether the day or the month comes first in a column whose values leave that open. Unlike `locale`, it says
+    nothing about numbers."""
+    decimal_mark: Literal["point", "comma"] | None = None
+    """The decimal separator in a column whose values leave that open. Unlike `locale`, it says nothing about dates."""
     timezone: TimeZone = "UTC"
     """The time zone of timestamps without an offset in a timestamp_tz column."""
     latest_year: LatestYear | None = None

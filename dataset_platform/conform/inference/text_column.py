@@ -31,7 +31,7 @@ from dataset_platform.conform.inference.units import PERCENT, unit_key
 from dataset_platform.conform.inference.value_parser import BooleanParser, TypeRequirements, ValueParser
 from dataset_platform.conform.row_errors import ErrorSample, RowErrors
 from dataset_platform.conform.widening import TypeWidener
-from dataset_platform.errors import Finding
+from dataset_platform.errors import Choice, Finding
 from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.type_hints import TypeHint
 from dataset_platform.schema.dtypes import dtype_of
@@ -45,6 +45,18 @@ _PROBE_ROWS = 64
 """The first values, which rule out most candidates before any parses a whole chunk."""
 _SAMPLE_ROWS = 1_000
 """The first values, from which a type hint is derived for the rest of the first chunk, and clues from text."""
+
+_CHOICES = {
+    "dmy": Choice("The day comes first: 03/04/2025 is 3 April", {"date_order": "dmy"}),
+    "mdy": Choice("The month comes first: 03/04/2025 is March 4", {"date_order": "mdy"}),
+    "point": Choice("Decimals follow a point, as in 1,234.50", {"decimal_mark": "point"}),
+    "comma": Choice("Decimals follow a comma, as in 1.234,50", {"decimal_mark": "comma"}),
+}
+"""By convention, the answer that sets it."""
+_CENTURY_CHOICES = (
+    Choice("No date is in the future", {"latest_year": "+0"}),
+    Choice("All dates are in this century", {"latest_year": "2099"}),
+)
 
 _ByConvention = dict[str, pl.Series]
 """Normalized values, as each convention reads them."""
@@ -179,8 +191,11 @@ class TextConverter:
 
     @property
     def assumed_convention(self) -> str | None:
-        """How ambiguous values were read, if the column's own values do not prove it."""
-        return self._chosen.convention if self._chosen and self._supported_conventions() else None
+        """How ambiguous values were read, if neither the column's own values nor a setting says."""
+        chosen = self._chosen
+        if chosen is None or self._set_convention(chosen.parser):
+            return None
+        return chosen.convention if self._supported_conventions() else None
 
     @property
     def ambiguous_parser(self) -> ValueParser | None:
@@ -415,6 +430,7 @@ class TextConverter:
             values is None
             or is_settled
             or "comma" in spec.earlier_formats
+            or spec.settings.decimal_mark == chosen.convention
             or not isinstance(chosen.parser, NumberParser)
         ):
             return None
@@ -422,7 +438,9 @@ class TextConverter:
             return None
         row = values.text.str.contains(",", literal=True).arg_true()[0]
         fix = f"For lists, declare {spec.setting}.type: string. For numbers, set {spec.setting}.locale, such as de_DE."
-        return Finding("may be a number or a list of ids", values.lines[row], spec.name, values.text[row], fix)
+        choices = [Choice("These are numbers", {"decimal_mark": chosen.convention})]
+        reason = "may be a number or a list of ids"
+        return Finding(reason, values.lines[row], spec.name, values.text[row], fix, choices=choices)
 
     def _compare_with_dropped(self, chosen: _Candidate, normalized: _ByConvention, chunk: _TextChunk) -> None:
         """A convention that has dropped out may yet parse values that the chosen one cannot."""
@@ -441,13 +459,18 @@ class TextConverter:
 
     def _supported_conventions(self) -> set[str] | None:
         """The readings of an ambiguous value that some evidence supports. None if the column itself leaves no doubt."""
-        if self._chosen is None or self._proven_convention or self._chosen.parser not in self._ambiguous_values:
+        if self._chosen is None or self._chosen.parser not in self._ambiguous_values:
             return None
         parser = self._chosen.parser
+        setting = self._set_convention(parser)
+        if self._proven_convention:
+            return None if setting in (None, self._proven_convention) else set(parser.conventions)
         value = self._ambiguous_values[parser]
         earlier = self._earlier_conventions(parser)
         if parser in self._conflicting:
             return set(parser.conventions)
+        if setting:
+            return {setting}
         if self.spec.keeps_earlier_format and len(earlier) == 1:
             return set(earlier)
         if isinstance(parser, TimestampParser):
@@ -467,7 +490,14 @@ class TextConverter:
         reason = "may have decimals or thousands" if is_number else "may have the day or the month first"
         evidence = "other values disagree" if conventions else "no other value tells which"
         fix = "Set source.format.locale, such as en_US, en_GB or de_DE."
-        return Finding(f"{reason}, and {evidence}", value.line, self.spec.name, value.text, fix)
+        is_open = chosen.parser not in self._conflicting and not self._set_convention(chosen.parser)
+        choices = [_CHOICES[convention] for convention in chosen.parser.conventions] if is_open else []
+        return Finding(f"{reason}, and {evidence}", value.line, self.spec.name, value.text, fix, choices=choices)
+
+    def _set_convention(self, parser: ValueParser) -> str | None:
+        """The one of the parser's conventions that `date_order` or `decimal_mark` names."""
+        settings = self.spec.settings
+        return next((name for name in parser.conventions if name in (settings.date_order, settings.decimal_mark)), None)
 
     def _earlier_conventions(self, parser: ValueParser) -> list[str]:
         return [name for name in self.spec.earlier_formats if name in parser.conventions]
@@ -525,7 +555,9 @@ class TextConverter:
         if row is not None:
             fix = "Set source.format.latest_year: +0 if no date is in the future, or a year such as 2099."
             reason = "may be in this century or in the last"
-            self._unclear_century = Finding(reason, chunk.lines[row], self.spec.name, chunk.text[row], fix)
+            self._unclear_century = Finding(
+                reason, chunk.lines[row], self.spec.name, chunk.text[row], fix, choices=_CENTURY_CHOICES
+            )
 
     # The fast path: type hints
 

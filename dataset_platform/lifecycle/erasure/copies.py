@@ -16,7 +16,7 @@ from dataset_platform.lifecycle.erasure.file_search import FileMatches, matching
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
 from dataset_platform.lifecycle.erasure.raw_text import parsed_file_cells, search_file_text
 from dataset_platform.lifecycle.erasure.text_search import TextVerdict
-from dataset_platform.lifecycle.replay import original_of
+from dataset_platform.lifecycle.replay import holds_remainder, original_of
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.prepared_keys import stored_preparation_steps
 from dataset_platform.readers.byte_source import START_BYTES, encrypt_remainder, is_pgp_message
@@ -29,7 +29,7 @@ from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.backups import Backup, backups_in_snapshot
 from dataset_platform.store.delta.data_files import scan_parquet
 from dataset_platform.store.ledger.ledger import LedgerEntry
-from dataset_platform.store.originals import REMAINDER_SUFFIX, list_originals, replace_by_remainder, rewrite_listed_file
+from dataset_platform.store.originals import list_originals, replace_by_remainder, rewrite_listed_file
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.quarantine import quarantine_files, write_quarantine_file
 from dataset_platform.store.snapshot import Snapshot
@@ -87,7 +87,7 @@ class CopyScrubber:
         """
         file = original_of(path, entries[0], self._scratch)
         tables = search_file(self.context, self._matcher, file, entries)
-        is_remainder = path.suffix == REMAINDER_SUFFIX
+        is_remainder = holds_remainder(path, entries[0])
         if tables is None:  # it can have no remainder
             is_absent = self._search_text(file) is TextVerdict.ABSENT
             verdict = TextVerdict.ABSENT if is_absent else TextVerdict.UNSEARCHABLE

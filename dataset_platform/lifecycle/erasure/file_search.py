@@ -82,6 +82,7 @@ def search_file(
     `entries` are those of the file's loads, if it was loaded. The tables are as the first settings that work read them.
     """
     result: list[FileMatches] | None = None
+    entries = _with_leading_entry(context, entries)
     for config in _candidate_configs(context, entries):
         try:
             tables = list(_search_tables(context, matcher, file, entries, config))
@@ -117,6 +118,14 @@ def matching_quarantined_rows(matcher: RowMatcher, records: pl.DataFrame) -> pl.
     return records["line"].is_in(records["line"].filter(matches).implode())
 
 
+def _with_leading_entry(context: LoadContext, entries: list[LedgerEntry]) -> list[LedgerEntry]:
+    """A file that was loaded with different options is read with those of its latest batch in the table."""
+    live = [entry for entry in entries if context.pending.base.ledger.state.is_live(entry.batch)]
+    if not live or live[-1].file_options == entries[0].file_options:
+        return entries
+    return [live[-1], *(entry for entry in entries if entry is not live[-1])]
+
+
 def _candidate_configs(context: LoadContext, entries: list[LedgerEntry]) -> list[DatasetConfig]:
     """The reading settings of the latest reload, of the file's loads, and of today. All get today's PGP keys."""
     state = context.pending.base.ledger.state
@@ -127,6 +136,8 @@ def _candidate_configs(context: LoadContext, entries: list[LedgerEntry]) -> list
     settings.append(context.config.read_settings_json)
     pgp = context.config.source.format.without_signature_check().pgp
     configs = [DatasetConfig.model_validate_json(text).with_pgp(pgp) for text in dict.fromkeys(settings)]
+    if entries and (own_format := entries[0].file_options.format):
+        configs = [config.with_format(own_format) for config in configs]
     if tombstones := [entry for entry in entries if entry.is_tombstones]:
         configs = [_for_stored_keys(config, entry) for config in configs for entry in tombstones]
     return [_lenient(config, holds_history=state.history_at is not None) for config in configs]

@@ -34,6 +34,7 @@ from dataset_platform.sources.pulls.checkpoint import delete_checkpoints
 from dataset_platform.store.audit import audit_event, audit_scope
 from dataset_platform.store.erasure_log import EVERY_TABLE, log_erasure
 from dataset_platform.store.reports.report import Report
+from dataset_platform.store.staged_uploads import delete_uploads
 from dataset_platform.text import counted
 
 _RowsByPlace = dict[Place, list[dict[str, Any]]]
@@ -96,6 +97,7 @@ class PersonSearch:
 
     def erase(self) -> PersonResult:
         delete_checkpoints(self._lake)  # also if no table has the tag yet
+        delete_uploads(self._lake)
         tagged = {columns.dataset.id: list(columns.tagged) for columns in self._with_tag}
         has_environments = bool(self._project.platform.environments)
         if has_environments:  # they may hold the person even if this lake does not

@@ -23,6 +23,7 @@ from dataset_platform.privacy.tags.names import normalize_name, tags_for_name
 from dataset_platform.schema.names import column_name
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.storage.scratch import scratch_folder
+from dataset_platform.store.ledger.ledger import IS_CORRECTION
 from dataset_platform.store.originals import list_originals
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot, sample_rows
@@ -157,7 +158,12 @@ def _kept_files(dataset: DatasetSpec) -> list[tuple[StoragePath, str]]:
     """The originals and the archived files, each with the name that it was delivered under."""
     entries = Snapshot(dataset.table_folder).ledger.entries()
     name_by_digest = dict(entries.select("sha256", "name").collect().iter_rows())
-    originals = [(path, name_by_digest.get(sha256, "")) for sha256, path in list_originals(dataset.table_folder)]
+    corrections = set(entries.filter(IS_CORRECTION).select("sha256").collect()["sha256"])  # they have no other columns
+    originals = [
+        (path, name_by_digest.get(sha256, ""))
+        for sha256, path in list_originals(dataset.table_folder)
+        if sha256 not in corrections
+    ]
     return originals + [(StoragePath.local(path), path.name) for path in archived_files(dataset)]
 
 

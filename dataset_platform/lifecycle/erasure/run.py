@@ -40,6 +40,7 @@ from dataset_platform.sources.pulls.checkpoint import delete_checkpoints
 from dataset_platform.store.erasure_log import log_erasure
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.snapshot import Snapshot
+from dataset_platform.store.staged_uploads import delete_uploads
 from dataset_platform.text import counted
 
 _NOBODY_FOUND = "erase nothing, since it found nobody in the table, its versions and copies, or what is built from it"
@@ -107,6 +108,7 @@ class ErasureRun:
             if self._logged_keys:
                 log_erasure(self._dataset.project.lake, self._logged_keys)
         delete_checkpoints(self._dataset.project.lake)  # after the wait for a running pull, which may leave one
+        delete_uploads(self._dataset.project.lake)
         if self._is_only_in_sinks and self._criteria:
             self._block_in_second_commit(report, self._criteria)
         return report

@@ -8,6 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from itertools import zip_longest
+
+import polars as pl
 
 from dataset_platform import log
 from dataset_platform.errors import Advice, Finding, PlatformError, Rejected
@@ -18,6 +21,7 @@ from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.shrink_guard import ShrinkGuard
 from dataset_platform.loading.write import check_has_rows, record_item
 from dataset_platform.sources.files.source_file import LocalFile, SourceFile, date_in_name
+from dataset_platform.store.ledger.ledger import Correction
 from dataset_platform.store.reports.report import FileReport, RowCounts
 
 _FORCE = (Advice("force", "To load it all the same"),)
@@ -64,10 +68,13 @@ class FileDeliveries:
         files = self._files
         if self._request.files is None:
             files = sorted(files, key=lambda file: (file.modified_ns, file.name))
-        for file in files:
-            item = FileItem(file, FileReport(name=file.name, size=file.size))
+        for file, options in zip_longest(files, self._request.file_options):
+            item = FileItem(file, FileReport(name=file.name, size=file.size), options=options)
             with suppress(ItemFailed), reporting_failure(item):
-                item.file_date = date_in_name(file.name, self._config.files_source.date_pattern)
+                if item.correction:
+                    self._prepare_correction(item, item.correction)
+                else:
+                    item.file_date = date_in_name(file.name, self._config.files_source.date_pattern)
                 if len(files) == 1 and isinstance(file, LocalFile) and file.size >= LARGE_FILE_BYTES:
                     file.hash_in_background()  # it is needed before the load only if the ledger knows the file's size
                 else:
@@ -78,8 +85,22 @@ class FileDeliveries:
         self._context.report.files = [item.report for item in self.items]
         self._readable_items = [item for item in self.items if item.report.status == "pending"]
 
+    def _prepare_correction(self, item: FileItem, correction: Correction) -> None:
+        """Raise Rejected if a row is closed already. The commit fails if another load closes one from here on."""
+        from dataset_platform.loading.quarantine import are_open
+
+        table = self._context.pending.base
+        item.source.is_remainder = True
+        if not self._context.is_sample and not are_open(self._config, table, correction):
+            raise Rejected(Finding("has rows that are no longer in quarantine"))
+        if self._mode.keeps_history:  # the versions start with the latest file, so that the next one is in order
+            item.file_date = table.ledger.live_entries().select(pl.max("file_date")).item()
+
     def _deliveries_by_mode(self) -> Iterator[Delivery]:
         items = self._readable_items
+        if items and items[0].correction:
+            yield Delivery(items)
+            return
         is_named = self._request.files is not None
         if self._mode.replaces and (is_named or self._config.files_source.select == "all"):
             if len(items) < len(self.items):
@@ -140,6 +161,7 @@ class FileDeliveries:
             with reporting_failure(item):
                 self._check_in_order(item)
                 superseded = self._index.superseded_batches(item, force=request.force) if self._mode.appends else []
+                self._index.check_same_part(item, superseded)
         except ItemFailed:
             return
         entries_with_same_name = self._index.live_entries_with_same_name(item) if self._mode.appends else []

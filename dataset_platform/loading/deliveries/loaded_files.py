@@ -18,7 +18,7 @@ from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import FileItem
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.sources.files.source_file import DROPZONE, SourceFile
-from dataset_platform.store.ledger.ledger import DECRYPTED_SHA256, ContentDigest, LedgerEntry
+from dataset_platform.store.ledger.ledger import DECRYPTED_SHA256, ContentDigest, FileOptions, LedgerEntry
 
 MAX_GROWTH_CANDIDATES = 10
 """How many of the latest files of its name a file is compared with, to see whether it only grew."""
@@ -98,6 +98,8 @@ class LoadedFileIndex:
         if sorted(entry.content_size for entry in latest) != sorted(item.content_size for item in items):
             return None
         has_same_settings = all(self._context.has_settings_of(entry) for entry in latest)
+        options = [item.options or FileOptions(mapped=self._context.request.mapped) for item in items]
+        has_same_settings &= all(entry.file_options in options for entry in latest)
         has_same_files = sorted(map(self._entry_identity, latest)) == sorted(map(self.identity, items))
         return latest[0].batch if latest and has_same_settings and has_same_files else None
 
@@ -133,6 +135,15 @@ class LoadedFileIndex:
     def live_entries_with_same_name(self, item: FileItem) -> list[LedgerEntry]:
         return self._live(self._with_same_name(item))
 
+    def check_same_part(self, item: FileItem, superseded: Sequence[int]) -> None:
+        """Raise Rejected if the table would hold two sheets or tables of one file, of which an erasure keeps one."""
+        wanted = item.options.format if item.options else {}
+        for entry in self._live(self._find("content_sha256", item.content_sha256) if wanted else ()):
+            loaded = entry.file_options.format
+            if entry.batch not in superseded and any(loaded.get(key) != wanted.get(key) for key in ("sheet", "table")):
+                reason = f"was loaded in batch {entry.batch}, with another choice of sheet or table"
+                raise Rejected(Finding(reason, fix="Undo that load, or save this one as a file of its own."))
+
     # Is it older than what the table has?
 
     def newer_entry(self, item: FileItem) -> LedgerEntry | None:
@@ -164,7 +175,7 @@ class LoadedFileIndex:
     def superseded_batches(self, item: FileItem, *, force: bool) -> list[int]:
         """Those that `load.supersede` names, those of the file before it grew, and with `force` those of its copies.
 
-        Raises Rejected if they cannot be replaced safely.
+        The corrections of their quarantined rows go with them. Raises Rejected if they cannot be replaced safely.
         """
         live_copies = self._live(self.copies(item))
         copies_with_rows = [entry for entry in live_copies if entry.rows]
@@ -176,7 +187,9 @@ class LoadedFileIndex:
             entries = live_copies + entries
         if entries:
             self._check_separable(entries)
-        return sorted({entry.batch for entry in entries if entry.batch})
+        batches = {entry.batch for entry in entries if entry.batch}
+        corrections = self._ledger.corrections() if batches else {}
+        return sorted(batches | {batch for batch, correction in corrections.items() if correction.batch in batches})
 
     def _superseded_by_setting(self, item: FileItem) -> list[LedgerEntry]:
         setting = self._context.config.load.supersede

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 
 from dataset_platform.config.models.source import Format
-from dataset_platform.errors import Finding, Rejected
+from dataset_platform.errors import Choice, Finding, Rejected
 from dataset_platform.readers.csv.dialect import DELIMITERS, CsvDialect
 from dataset_platform.readers.csv.records import Records, RecordSplitter, split_leniently
 from dataset_platform.readers.layout.body import SAMPLE_ROWS, SampleRow
@@ -45,7 +45,10 @@ def sniff_dialect(sample: str, settings: Format, delimiter: str | None) -> CsvDi
     if widths[widest] >= 2 * widths[runner_up]:
         return widest
     names = " and ".join(f'"{dialect.delimiter}"' for dialect in tied)
-    raise Rejected(Finding(f"both {names} split its rows evenly", fix="Set source.format.delimiter."))
+    choices = [
+        Choice(f'"{dialect.delimiter}" separates the columns', {"delimiter": dialect.delimiter}) for dialect in tied
+    ]
+    raise Rejected(Finding(f"both {names} split its rows evenly", fix="Set source.format.delimiter.", choices=choices))
 
 
 def sample_rows(sample: str, dialect: CsvDialect, first_line: int, limit: int | None = SAMPLE_ROWS) -> list[SampleRow]:

@@ -6,7 +6,7 @@ import zipfile
 from dataclasses import dataclass, replace
 
 from dataset_platform.config.models.source import Format
-from dataset_platform.errors import Finding, Rejected
+from dataset_platform.errors import Choice, Finding, Rejected
 from dataset_platform.readers.byte_source import ByteSource, rejecting_parser_errors
 from dataset_platform.readers.excel.sheets import read_sheet, without_blank_rows
 from dataset_platform.readers.excel.workbook import Cells, Workbook, explain_workbook_error
@@ -89,7 +89,9 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
     if other_names:
         others = ", ".join(map(quoted, other_names))
         reason = f"only the sheet {quoted(name)} was read; there is also data in {others}"
-        notes.append(Finding(reason, fix="To choose one, set source.format.sheet."))
+        notes.append(
+            Finding(reason, fix="To choose one, set source.format.sheet.", choices=_sheet_choices(other_names))
+        )
     return replace(parsed_file, dialect={"sheet": name, **parsed_file.dialect}, notes=notes)
 
 
@@ -138,7 +140,7 @@ def _resolve_sheet_name(workbook: Workbook, wanted: str) -> str:
     if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
     fix = f"Set source.format.sheet to one of {', '.join(map(quoted, names))}."
-    raise Rejected(Finding(f"has no sheet {quoted(wanted)}", fix=fix))
+    raise Rejected(Finding(f"has no sheet {quoted(wanted)}", fix=fix, choices=_sheet_choices(names)))
 
 
 def _sample_sheets(workbook: Workbook) -> list[_SheetSample]:
@@ -180,7 +182,12 @@ def _choose_sheet(sheets: list[_SheetSample], known_headers: KnownHeaders) -> _S
     if is_certain and len(tables) == 1:
         return tables[0]
     fix = f"Set source.format.sheet: {' or '.join(quoted(sheet.name) for sheet in [*tables, first])}."
-    raise Rejected(Finding(f"its first sheet, {quoted(first.name)}, may be only a cover", fix=fix))
+    choices = _sheet_choices([sheet.name for sheet in [*tables, first]])
+    raise Rejected(Finding(f"its first sheet, {quoted(first.name)}, may be only a cover", fix=fix, choices=choices))
+
+
+def _sheet_choices(names: list[str]) -> list[Choice]:
+    return [Choice(f"Read the sheet {quoted(name)}", {"sheet": name}) for name in names]
 
 
 def _is_cover(sheet: _SheetSample, sheets: list[_SheetSample]) -> bool:

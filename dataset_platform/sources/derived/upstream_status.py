@@ -92,7 +92,7 @@ class UpstreamStatus:
         handled triggers, so an undone run does not restart.
         """
         watched_inputs = self._incremental_inputs or self.inputs
-        triggers = {table.id: str(table.snapshot.ledger.state.signal) for table in watched_inputs}
+        triggers = {table.id: str(table.snapshot.ledger.state.signal_for(self._dataset.id)) for table in watched_inputs}
         return {**triggers, **assets, SETTINGS_TRIGGER: _settings_trigger(self.fingerprint, self._dataset)}
 
     def is_due(self, assets: Mapping[str, str]) -> bool:

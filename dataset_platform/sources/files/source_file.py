@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from dataset_platform.concurrency import run_in_background
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import ConfigError, Finding, Rejected
-from dataset_platform.readers.byte_source import ByteSource, byte_sources
+from dataset_platform.readers.byte_source import REMAINDER_MEMBER, ByteSource, byte_sources
 
 DROPZONE = "dropzone"
 """The `place` of a file in a dataset's dropzone."""
@@ -41,6 +41,8 @@ class SourceFile:
     """Whether it was rejected for a reason that can pass without the file changing."""
     has_blocked_rows = False
     """Whether a load has found rows of erased people in it, so that no copy of it may be kept."""
+    is_remainder = False
+    """Whether it has the format of a remainder, whatever its name."""
 
     def __init__(self, name: str, place: str | None, stamp: str) -> None:
         self.name = printable_name(name)
@@ -63,7 +65,8 @@ class SourceFile:
 
     def contents(self, settings: Format) -> list[ByteSource]:
         """The file without its compression or, of an archive, its members."""
-        return byte_sources(self.path, settings, self.name)
+        name = f"{self.name}{REMAINDER_MEMBER}.zip" if self.is_remainder else self.name
+        return byte_sources(self.path, settings, name)
 
     def is_older_than(self, stamp: str) -> bool:
         """Whether it was both written and put here before the file of that stamp."""

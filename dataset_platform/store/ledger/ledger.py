@@ -13,8 +13,8 @@ from __future__ import annotations
 import json
 import re
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -39,6 +39,8 @@ from dataset_platform.store.ledger.state import (
 LEDGER_FOLDER = "_ledger"
 IS_PULL = pl.col("options").str.json_path_match("$.pull").is_not_null()
 """`LedgerEntry.is_pull` as an expression over `Ledger.entries`."""
+IS_CORRECTION = pl.col("options").str.contains('"corrects": {', literal=True)
+"""Selects from `Ledger.entries` those that hold corrected rows."""
 DECRYPTED_SHA256 = pl.col("options").str.json_path_match("$.decrypted.sha256")
 """The hash of `LedgerEntry.decrypted` as an expression over `Ledger.entries`."""
 _EXTENSIONS = ("json", "parquet", "seen", "blocked")
@@ -51,6 +53,28 @@ class ContentDigest:
 
     sha256: str
     size: int
+
+
+@dataclass(frozen=True)
+class Correction:
+    """The quarantined rows that a batch takes the place of. The field names are stored."""
+
+    batch: int
+    file: str
+    """As the quarantine names it: for an archive, with the member after a slash."""
+    lines: list[int]
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """How one file of a load is read, beyond what the YAML says. Its ledger entry keeps them for a reload."""
+
+    format: Mapping[str, Any] = field(default_factory=dict)
+    """Other values for keys of `source.format`."""
+    mapped: Mapping[str, str] = field(default_factory=dict)
+    """The header mapping, in place of the load's."""
+    correction: Correction | None = None
+    """Set if the file holds corrected rows, in the format of a remainder and with their first line numbers."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +103,8 @@ class LedgerEntry:
     """The batches that it replaced or superseded."""
     options: str
     """JSON: the `mode` and `map` given to its load, its `columns`, the formats inferred for them (`proven`), in
-    replace mode the `origin` of its folder, the state's `xml_path`, a PGP file's `decrypted` digest, and the
-    `greatest` cursor point of a pull that only inserts."""
+    replace mode the `origin` of its folder, the state's `xml_path`, a PGP file's `decrypted` digest, the
+    `greatest` cursor point of a pull that only inserts, the file's own `format`, and the rows that it `corrects`."""
     settings: str
     """JSON: the format and the declared columns with which it was read."""
 
@@ -92,6 +116,12 @@ class LedgerEntry:
     def is_tombstones(self) -> bool:
         """Whether it is a pull of the key columns alone, which lists the rows to remove."""
         return "tombstones" in json.loads(self.options)
+
+    @property
+    def file_options(self) -> FileOptions:
+        options = json.loads(self.options)
+        corrects = options.get("corrects")
+        return FileOptions(options.get("format", {}), options["map"], Correction(**corrects) if corrects else None)
 
     @property
     def xml_path(self) -> tuple[str, ...]:
@@ -162,6 +192,21 @@ class Ledger:
 
     def live_entries(self) -> pl.DataFrame:
         return self.entries().filter(pl.col("batch").is_in(self.state.live_batches())).collect()
+
+    def corrections(self) -> dict[int, Correction]:
+        """By batch, the corrections that count. Those that were undone, deleted or replaced do not."""
+        entries = self.find_entries(IS_CORRECTION)
+        counted = self.state.live_or_expired_batches() if entries else set()
+        return {
+            entry.batch: correction
+            for entry in entries
+            if entry.batch in counted and (correction := entry.file_options.correction)
+        }
+
+    def entry_of(self, correction: Correction) -> LedgerEntry:
+        """The entry of the file whose rows are corrected."""
+        entries = self.find_entries(pl.col("batch") == correction.batch)
+        return next((entry for entry in entries if f"{correction.file}/".startswith(f"{entry.name}/")), entries[0])
 
     def batches_of_pulls(self) -> pl.Series:
         """The batch of each pull's entry, live or not. The other batches came from files."""

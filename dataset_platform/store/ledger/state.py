@@ -26,7 +26,7 @@ OVERLAP_ROWS_SCHEMA: dict[str, Any] = {"point": pl.Float64, "hash": pl.UInt64, "
 """The cursor value, hash and count of each loaded row that the next pull will fetch again."""
 _STORED_BY_ALIAS = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
 _NEVER_REWOUND = frozenset(
-    {"format", "pointer", "segments", "undo", "next_batch", "signal", "handled_triggers"}
+    {"format", "pointer", "segments", "undo", "next_batch", "signal", "held_signals", "handled_triggers"}
     | {"erasures", "blocklist", "kept_from", "version_shift", "backups"}
 )
 
@@ -241,6 +241,8 @@ class LedgerState(BaseModel):
     """Pointer of the last commit that widened a type. Incremental consumers then rebuild, if that loses no rows."""
     signal: int = 0
     """Pointer of the last commit, including an undo, that should trigger downstream datasets and sinks."""
+    held_signals: dict[str, int] = {}
+    """The earlier `signal` that still applies to each derived dataset which the latest change was not to trigger."""
     erasures: int = 0
     """The number of erasures so far. It tells a sink whether it has missed one."""
     blocklist: Blocklist | None = None
@@ -286,6 +288,9 @@ class LedgerState(BaseModel):
 
     def live_or_expired_batches(self) -> set[int]:
         return {*self.live_batches(), *expand_batch_ranges(self.expired)}
+
+    def signal_for(self, dataset_id: str) -> int:
+        return self.held_signals.get(dataset_id, self.signal)
 
     def version_before(self, point: UndoPoint) -> int:
         """The version to which an undo returns, after any renames since."""

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SkipValidation
+from pydantic.json_schema import SkipJsonSchema
 
 from dataset_platform.errors import (
     Advice,
@@ -48,6 +49,12 @@ class Message(BaseModel):
     """With the kind `shrink`, the text without the file's name and the advice."""
     advice: tuple[Advice, ...] = Field(default=(), exclude=True)
     """Both texts end with it, worded for the command line. It is not stored: only the caller can act on it."""
+    finding: SkipJsonSchema[SkipValidation[Finding | None]] = Field(default=None, exclude=True, repr=False)
+    """What it was made from, for a front end that words it in its own way. It is not stored, and never redacted."""
+
+    def __eq__(self, other: object) -> bool:
+        """A message equals its stored copy, which lacks the finding."""
+        return isinstance(other, Message) and dict(self, finding=None) == dict(other, finding=None)
 
     @property
     def quotes_values(self) -> bool:
@@ -72,6 +79,7 @@ class Message(BaseModel):
             kind=finding.kind,
             reason=finding.reason if finding.kind == "shrink" else None,
             advice=tuple(finding.advice),
+            finding=finding,
         )
 
     @classmethod
