@@ -24,6 +24,7 @@ UNCLASSIFIED = "unclassified"
 BUILT_IN_TAGS = frozenset({*PERSONAL_TAGS, PERSONAL, NOT_PERSONAL, UNCLASSIFIED, "country", "url"})
 
 TagsByColumn = dict[str, set[str]]
+_detected: dict[tuple[str, str], tuple[int, TagsByColumn]] = {}
 
 
 @dataclass(frozen=True)
@@ -91,13 +92,23 @@ def _all_tags(dataset: DatasetSpec, snapshot: Snapshot, cache: dict[str, TagsByC
 def _own_tags(dataset: DatasetSpec, snapshot: Snapshot) -> TagsByColumn:
     """The declared and the detected tags. Declaring `not_personal` overrides detection."""
     config = dataset.config
-    detected = detect_tags(sample_rows(snapshot), dataset.id) if snapshot.columns else {}
-    tags = {name: column_tags for name, column_tags in detected.items() if name not in config.not_personal_columns}
+    detected = _detected_tags(snapshot, dataset.id) if snapshot.columns else {}
+    tags = {name: set(column_tags) for name, column_tags in detected.items() if name not in config.not_personal_columns}
     for name, column in config.columns.items():
         tags.setdefault(name, set()).update(map(column_name, column.tags))
     for name in config.personal_columns:
         tags[name].add(PERSONAL)
     return tags
+
+
+def _detected_tags(snapshot: Snapshot, dataset_id: str) -> TagsByColumn:
+    """A server asks at every request, so a table's latest answer is kept for as long as its data files are the same."""
+    content = hash((snapshot.table_id, tuple(snapshot.columns), frozenset(file.name for file in snapshot.files)))
+    key = (str(snapshot.folder), dataset_id)
+    known = _detected.get(key)
+    if known is None or known[0] != content:
+        known = _detected[key] = content, detect_tags(sample_rows(snapshot), dataset_id)
+    return known[1]
 
 
 def _columns_referencing_personal(dataset: DatasetSpec) -> Iterator[str]:
