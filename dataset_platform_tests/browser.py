@@ -19,7 +19,7 @@ def page():
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
         browser = playwright.chromium.launch(executable_path=program, args=quiet)
-        page = browser.new_page(viewport={"width": 1400, "height": 1000}, locale="en-US")
+        page = browser.new_page(viewport={"width": 1400, "height": 1000}, locale="en-US", ignore_https_errors=True)
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         yield page
         browser.close()

@@ -1,12 +1,14 @@
 """`dsp dev` with the real daemon, and waiting for what it does."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
 
+import httpx
 import psutil
 
 from dataset_platform_tests.projects import DSP
@@ -35,6 +37,8 @@ def dev(root, stop=signal.SIGTERM):
         family = psutil.Process(process.pid).children(recursive=True)
         listening = {c.laddr.ip for p in family if p.is_running() for c in p.net_connections() if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
+        login = re.search(r"It works once: (\S+)", log.read_text())[1]
+        assert httpx.get(login, trust_env=False, timeout=TIMEOUT_SECONDS).headers["location"] == "/"
         yield f"http://127.0.0.1:{port}", family
         process.send_signal(stop)
         assert process.wait(TIMEOUT_SECONDS) == (0 if stop == signal.SIGTERM else -stop)

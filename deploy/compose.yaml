@@ -17,6 +17,7 @@ x-dagster: &dagster
     DSP_REDIS_URL: redis://:${REDIS_PASSWORD:?Set it in deploy/.env}@redis:6379/0
     DSP_CODE_HOST: code
     DSP_CODE_PORT: "4000"
+    DSP_PUBLIC_URL: ${DSP_PUBLIC_URL:?Set it in deploy/.env}
   networks: [control]
   depends_on:
     migrate: {condition: service_completed_successfully}
@@ -45,6 +46,7 @@ services:
       DSP_PUBLIC_URL: ${DSP_PUBLIC_URL:?Set it in deploy/.env}
       DSP_TLS: ${DSP_TLS:?Set it in deploy/.env}
       DSP_OPERATORS: ${DSP_OPERATORS:?Set it in deploy/.env}
+      DSP_PROXY_SECRET: ${DSP_PROXY_SECRET:-}
     secrets: [users]
     volumes: ["./Caddyfile:/etc/caddy/Caddyfile:ro", "certificates:/data"]
     networks: [ui, api]
@@ -130,11 +132,14 @@ services:
       <<: *health-check-timing
       test: [CMD-SHELL, 'celery --broker "$$DSP_REDIS_URL" inspect ping --timeout 10 --destination "celery@$$(hostname)"']
 
+  # The site and the API.
   api:
     <<: *platform
     command: dsp serve --host 0.0.0.0 --port 8000
     environment:
       DSP_PUBLIC_URL: ${DSP_PUBLIC_URL:?Set it in deploy/.env}
+      DSP_DAGSTER_URL: ${DSP_UI_URL:?Set it in deploy/.env}
+      DSP_PROXY_SECRET: ${DSP_PROXY_SECRET:-}
     stop_grace_period: 40s
     volumes: [*project]
     networks: [api]

@@ -1,4 +1,5 @@
 # Values for Dagster's own chart, with a Kubernetes job for each run. Replace what says example. See docs/operations.md.
+# The site and the API are in kubernetes-site.yaml.
 global:
   postgresqlSecretName: dagster-postgresql # with the key postgresql-password
 generatePostgresqlPasswordSecret: false
@@ -21,7 +22,7 @@ dagster-user-deployments:
         pullPolicy: IfNotPresent
       dagsterApiGrpcArgs: [--module-name, dataset_platform.orchestration.definitions]
       port: 4000
-      envSecrets: [{name: dataset-platform}] # the values of the project's ${NAME}s
+      envSecrets: [{name: dataset-platform}] # DSP_PUBLIC_URL, and the values of the project's ${NAME}s
       includeConfigInLaunchedRuns: {enabled: true}
       securityContext: &unprivileged
         runAsNonRoot: true

@@ -36,6 +36,7 @@ from dataset_platform.store.reports.report import Trigger
 from dataset_platform.text import did_you_mean
 
 KeyKind = Literal["key", "link"]
+ACCESS_FOLDER = "_access"
 SECRET_PATTERN = re.compile(r"dsp_(?:key|link)_[\w-]*", re.ASCII)
 """Finds a secret, or the start of one, so that logs and error messages can leave it out."""
 _NAME_PATTERN = re.compile(r"\w[\w.@-]{0,79}")
@@ -96,7 +97,7 @@ class KeyStore:
 
     def __init__(self, project: ProjectConfig) -> None:
         self._project = project
-        self.folder = project.lake / "_access"
+        self.folder = project.lake / ACCESS_FOLDER
         self._work_folder = self.folder / WORK_FOLDER
 
     def create(
@@ -122,7 +123,7 @@ class KeyStore:
         now = datetime.now(UTC)
         key = ApiKey(
             name=name,
-            sha256=_hash(secret),
+            sha256=hash_secret(secret),
             seal=secrets.token_hex(32),
             scopes=tuple(dict.fromkeys(scopes)),
             datasets=tuple(datasets),
@@ -160,7 +161,7 @@ class KeyStore:
 
     def find(self, kind: KeyKind, secret: str) -> ApiKey | None:
         """The key with this secret, even if it has expired or was revoked."""
-        digest = _hash(secret)
+        digest = hash_secret(secret)
         try:
             key = self.read(digest[:_ID_LENGTH])
         except FileNotFoundError:
@@ -220,7 +221,7 @@ def _kind_of(scopes: Sequence[KeyScope]) -> KeyKind:
     return "link" if "link" in scopes else "key"
 
 
-def _hash(secret: str) -> str:
+def hash_secret(secret: str) -> str:
     """A secret is 192 random bits, so a slow hash would add nothing."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 

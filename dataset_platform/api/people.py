@@ -1,13 +1,18 @@
 """What a person may do with a dataset, and which of its columns they may not see."""
 
+from weakref import WeakKeyDictionary
+
 from dataset_platform.api.publishing import publishing_ban
 from dataset_platform.config.access.roles import ALL_PERMISSIONS, Permission, Person, permissions_on, roles_of
 from dataset_platform.config.models.grants import RoleGrant
 from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
-from dataset_platform.privacy.tags.classification import PERSONAL, classified_table
+from dataset_platform.privacy.tags.suspected import suspected_columns
 from dataset_platform.store.snapshot import Snapshot, table_to_read
 
 _ROW_PERMISSIONS = frozenset[Permission]({"view_rows", "view_sensitive"})
+_PermissionsById = dict[str, frozenset[Permission]]
+_by_project = WeakKeyDictionary[ProjectConfig, dict[tuple[RoleGrant, ...], _PermissionsById]]()
+"""A `ProjectConfig` never changes, so what it allows the holders of some roles is worked out once."""
 
 
 def roles(person: Person, project: ProjectConfig) -> list[RoleGrant]:
@@ -21,11 +26,20 @@ def roles(person: Person, project: ProjectConfig) -> list[RoleGrant]:
 
 
 def permissions(person: Person, project: ProjectConfig, dataset_id: str) -> frozenset[Permission]:
-    """What the person may do with a dataset that exists. Nobody sees its rows while its YAML is invalid."""
-    return permissions_by_roles(roles(person, project), project, dataset_id)
+    """What the person may do with a dataset. Nobody sees its rows while its YAML is invalid."""
+    return permissions_by_id(roles(person, project), project).get(dataset_id.lower(), frozenset())
 
 
-def permissions_by_roles(held: list[RoleGrant], project: ProjectConfig, dataset_id: str) -> frozenset[Permission]:
+def permissions_by_id(held: list[RoleGrant], project: ProjectConfig) -> _PermissionsById:
+    """What the holder of these roles may do with each dataset, by its id in lower case."""
+    known = _by_project.setdefault(project, {})
+    key = tuple(held)
+    if key not in known:
+        known[key] = {dataset_id.lower(): _permissions(held, project, dataset_id) for dataset_id in project.ids}
+    return known[key]
+
+
+def _permissions(held: list[RoleGrant], project: ProjectConfig, dataset_id: str) -> frozenset[Permission]:
     granted = ALL_PERMISSIONS & permissions_on(project.access_policy.access_of(dataset_id), held)
     try:
         is_banned = bool(granted & _ROW_PERMISSIONS and publishing_ban(project.dataset(dataset_id), "site"))
@@ -41,5 +55,4 @@ def hidden_columns(granted: frozenset[Permission], dataset: DatasetSpec, snapsho
     snapshot = snapshot or table_to_read(dataset)
     if "view_rows" not in granted:
         return {*snapshot.columns, *dataset.config.columns}
-    tags = classified_table(dataset, snapshot).tags
-    return {name for name in tags if PERSONAL in tags[name]} | set(dataset.config.personal_columns)
+    return suspected_columns(dataset, snapshot)

@@ -19,11 +19,13 @@ KeyScope = Literal["read", "upload", "link", "metrics"]
 LOCAL_URL = "http://127.0.0.1:8000"
 """Where `dsp serve` listens by default."""
 SHARE_PATH = "/share"
+DEV_URL_VARIABLE = "DSP_DEV_URL"
+"""Set by `dsp dev`, whose own site takes the place of the project's public one."""
 
 
 def configured_public_url(project: ProjectConfig) -> str | None:
     """`api.public_url`, or else the variable DSP_PUBLIC_URL, without a slash at its end."""
-    url = project.platform.api.public_url or os.environ.get("DSP_PUBLIC_URL")
+    url = os.environ.get(DEV_URL_VARIABLE) or project.platform.api.public_url or os.environ.get("DSP_PUBLIC_URL")
     if not url:
         return None
     try:

@@ -1,19 +1,21 @@
-"""`dsp dev`: Dagster's web server and daemon for one project, on loopback, with their state in .dagster/."""
+"""`dsp dev`: Dagster's web server and daemon and the site, for one project, on loopback, with state in .dagster/."""
 
 import json
 import os
 import runpy
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
 import urllib.request
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import dagster as dg
 import psutil
@@ -21,6 +23,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from dataset_platform.alerts.content import DAGSTER_URL_VARIABLE
+from dataset_platform.api import sessions
+from dataset_platform.api.publishing import DEV_URL_VARIABLE, LOCAL_URL
 from dataset_platform.config.loader.sql_file import sql_files_of
 from dataset_platform.config.models.environments import BASE
 from dataset_platform.config.models.grants import GRANTS_FILE
@@ -33,8 +37,8 @@ _STARTED_BY_VARIABLE = "DSP_STARTED_BY_DEV"
 _TEMPLATE = files("dataset_platform") / "template"
 
 
-def serve(project: ProjectConfig, port: int, echo: Callable[[str], None]) -> None:
-    """Run Dagster until it is interrupted. `echo` prints a line for the user."""
+def serve(project: ProjectConfig, port: int, site_port: int | None, echo: Callable[[str], None]) -> None:
+    """Run Dagster and the site until they are interrupted. `echo` prints a line for the user."""
     root = project.root
     home = root / ".dagster"
     if project.environment_name != BASE:  # its runs and its sensors' cursors are about another lake
@@ -43,11 +47,15 @@ def serve(project: ProjectConfig, port: int, echo: Callable[[str], None]) -> Non
     try:
         with FileLock(home / "dev.lock", blocking=False):
             _kill_orphaned_processes(home)
-            _check_port_is_free(port)
+            _check_port_is_free(port, "--port")
+            site_port = _choose_site_port(site_port, port)
             _prepare_home(project, home)
             os.environ[DAGSTER_URL_VARIABLE] = f"http://{HOST}:{port}"
-            threading.Thread(target=_reload_on_change, args=(root, f"http://{HOST}:{port}", echo), daemon=True).start()
-            _run_dagster(root, port)
+            os.environ[DEV_URL_VARIABLE] = f"http://{HOST}:{site_port}"
+            with _running_site(project, home, site_port, echo):
+                arguments = (root, f"http://{HOST}:{port}", echo)
+                threading.Thread(target=_reload_on_change, args=arguments, daemon=True).start()
+                _run_dagster(root, port)
     except Timeout:
         raise PlatformError("`dsp dev` is already running for this project.") from None
 
@@ -66,13 +74,54 @@ def _kill_orphaned_processes(home: Path) -> None:
     os.environ[_STARTED_BY_VARIABLE] = str(home)
 
 
-def _check_port_is_free(port: int) -> None:
+def _check_port_is_free(port: int, option: str) -> None:
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
         raise PlatformError(
-            f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another with --port."
+            f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another with {option}."
         ) from None
+
+
+def _choose_site_port(requested: int | None, dagster_port: int) -> int:
+    """Unless one is requested, that of `dsp serve`, or else any free port."""
+    if requested == dagster_port:
+        raise ConfigError("--port and --site-port must differ.")
+    if requested:
+        _check_port_is_free(requested, "--site-port")
+        return requested
+    with socket.create_server((HOST, dagster_port)):
+        try:
+            free = socket.create_server((HOST, urlsplit(LOCAL_URL).port))
+        except OSError:
+            free = socket.create_server((HOST, 0))
+        with free:
+            return int(free.getsockname()[1])
+
+
+@contextmanager
+def _running_site(project: ProjectConfig, home: Path, port: int, echo: Callable[[str], None]) -> Iterator[None]:
+    """`dsp serve`, in a process of its own. Its log of requests would bury Dagster's messages, so it goes to a file."""
+    log_file = home / "site.log"
+    command = [sys.executable, "-c", "from dataset_platform.cli.main import main; main()", "serve", "--port", str(port)]
+    with log_file.open("wb") as output:
+        site = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+    try:
+        while site.poll() is None and not _is_listening(port):
+            time.sleep(0.1)
+        if site.poll() is None:
+            echo(f"The site is at http://{HOST}:{port}. {sessions.link_announcement(project, f'http://{HOST}:{port}')}")
+        else:
+            echo(f"The site did not start: {log_file.read_text('utf-8', 'replace').strip()}")
+        yield
+    finally:
+        site.terminate()
+        site.wait()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex((HOST, port)) == 0
 
 
 def _prepare_home(project: ProjectConfig, home: Path) -> None:

@@ -13,7 +13,6 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
-from fastapi_offline import FastAPIOffline
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.config import LOGGING_CONFIG
@@ -21,9 +20,14 @@ from uvicorn.config import LOGGING_CONFIG
 from dataset_platform import log
 from dataset_platform.api.key_usage import UsageCounter
 from dataset_platform.api.keys import SECRET_PATTERN
-from dataset_platform.api.publishing import SHARE_PATH
+from dataset_platform.api.project_cache import ProjectCache
+from dataset_platform.api.publishing import SHARE_PATH, configured_public_url
+from dataset_platform.api.sessions import link_announcement
 from dataset_platform.config.loader.environments import chosen_environment
+from dataset_platform.config.network import is_local_host
+from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError
+from dataset_platform.server import reference
 from dataset_platform.server.api import catalog, downloads, monitoring, rows, uploads
 from dataset_platform.server.connections import TimedConnection, chunked_responses
 from dataset_platform.server.errors import add_error_handlers, server_log
@@ -31,6 +35,7 @@ from dataset_platform.server.limits import ServerLimits
 from dataset_platform.server.odata import routes as odata
 from dataset_platform.server.odata.protocol import use_odata_error_format
 from dataset_platform.server.site.app import add_site
+from dataset_platform.server.site.proxy import shared_secret
 
 CONNECTION_OPTIONS: dict[str, Any] = {
     "http": TimedConnection,
@@ -43,25 +48,24 @@ CONNECTION_OPTIONS: dict[str, Any] = {
 
 def create_app(root: Path) -> FastAPI:
     """The app for the project in the folder `root`."""
-    app = FastAPIOffline(
+    app = FastAPI(
         title="Dataset Platform",
         version=version("dataset-platform"),
-        redoc_url=None,
-        static_url="/docs/assets",
-        swagger_ui_parameters={"validatorUrl": None},
+        openapi_url=None,  # `reference` serves it
         redirect_slashes=False,
         lifespan=_lifespan,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # spans hold addresses
     )
     app.state.root = root
     app.state.environment = chosen_environment(root)
+    app.state.projects = ProjectCache(root, app.state.environment)
     app.state.usage_counter = UsageCounter()
     app.state.limits = ServerLimits()
     add_error_handlers(app)
     use_odata_error_format(app)
     app.add_middleware(_privacy_headers)
     app.add_middleware(chunked_responses)
-    for routes in (catalog, rows, downloads, uploads, odata, monitoring):
+    for routes in (catalog, rows, downloads, uploads, odata, monitoring, reference):
         app.include_router(routes.router)
     add_site(app)
     return app
@@ -90,8 +94,12 @@ def _privacy_headers(app: ASGIApp) -> ASGIApp:
     return middleware
 
 
-def serve(root: Path, host: str, port: int, workers: int, echo: Callable[[str], None]) -> None:
+def serve(project: ProjectConfig, host: str, port: int, workers: int, echo: Callable[[str], None]) -> None:
     """Run the server until it is stopped. `echo` is told its URL."""
+    # A variable that is not set should stop the start, instead of failing each request.
+    public_url = configured_public_url(project)
+    has_logins = bool(shared_secret(project) or project.platform.login.openid)
+    _ = project.lake
     is_ipv6 = ":" in host
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET).close()
@@ -99,11 +107,13 @@ def serve(root: Path, host: str, port: int, workers: int, echo: Callable[[str], 
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such address"
         raise PlatformError(f"Cannot listen on {host}, port {port}: {reason}. Change --host or --port.") from None
     url = f"http://[{host}]:{port}" if is_ipv6 else f"http://{host}:{port}"
-    echo(f"The API is described at {url}/docs, and the upload page is at {url}/upload")
+    echo(f"The site is at {public_url or url}, and the API is described at {public_url or url}/docs")
+    if is_local_host(host) and not has_logins and not public_url:  # others may read the log of a shared server
+        echo(link_announcement(project, url))
     log_config = copy.deepcopy(LOGGING_CONFIG)
     log_config["loggers"][server_log.name] = {"handlers": ["default"], "level": "INFO", "propagate": False}
     # uvicorn starts each worker from the name of a function, so only the environment can reach it.
-    os.environ["DSP_PROJECT"] = str(root)
+    os.environ["DSP_PROJECT"] = str(project.root)
     if log.is_enabled():
         os.environ[log.VARIABLE] = "debug"
     uvicorn.run(

@@ -84,11 +84,14 @@ _BEARER = _AuthorizationScheme("bearer", "A key from `dsp keys create`.")
 _BASIC = _AuthorizationScheme("basic", "Any user name, with the key as the password.")
 
 
-def authenticate(
-    request: Request, bearer: Annotated[str | None, Depends(_BEARER)], basic: Annotated[str | None, Depends(_BASIC)]
-) -> Principal:
+async def sent_secret(
+    bearer: Annotated[str | None, Depends(_BEARER)], basic: Annotated[str | None, Depends(_BASIC)]
+) -> str | None:
+    return bearer or basic
+
+
+def authenticate(request: Request, secret: Annotated[str | None, Depends(sent_secret)]) -> Principal:
     """Raises a 401 unless the request has an active key, whose use it then counts."""
-    secret = bearer or basic
     if not secret:
         raise _unauthorized("Send a key: as a Bearer token, or as the password of Basic authentication.")
     project = request_project(request)
@@ -120,11 +123,19 @@ def resolve_share_link(request: Request, token: str) -> tuple[ApiKey, DatasetSpe
 
 
 def request_project(request: Request) -> ProjectConfig:
-    """The project's YAML, read once for each request, so that an edit needs no restart."""
+    """The project's YAML as it is at this request, so that an edit needs no restart."""
     if not hasattr(request.state, "project"):
-        request.state.project = follow_erasures(ProjectConfig(request.app.state.root, request.app.state.environment))
+        request.state.project = follow_erasures(_open_project(request))
     project: ProjectConfig = request.state.project
     return project
+
+
+def _open_project(request: Request) -> ProjectConfig:
+    """Requests that only read share one configuration. One that may change something gets its own."""
+    state = request.app.state
+    return (
+        state.projects.current() if request.method in ("GET", "HEAD") else ProjectConfig(state.root, state.environment)
+    )
 
 
 def public_url(request: Request) -> str:

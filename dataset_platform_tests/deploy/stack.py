@@ -1,6 +1,7 @@
 """The services of deploy/compose.yaml, with its commands and configuration files, as plain processes on loopback."""
 
 import os
+import secrets
 import shlex
 import shutil
 import signal
@@ -37,6 +38,7 @@ class Stack:
             "DSP_CODE_PORT": str(self.ports["code"]),
             "DSP_PROJECT": str(project),
             "DSP_PUBLIC_URL": self.public,
+            "DSP_PROXY_SECRET": secrets.token_hex(24),
             "PYTHONDONTWRITEBYTECODE": "",
         }
 
@@ -54,7 +56,13 @@ class Stack:
             self._service(service)
         for user in ("olga", "vera"):
             eventually(lambda user=user: self.call(f"{self.ui}/server_info", user).ok)
-        eventually(lambda: self.call(f"{self.public}/upload").ok)
+        eventually(lambda: self.call(f"{self.public}/health").ok)
+
+    def start_site(self):
+        """Only the proxy and `dsp serve`."""
+        self._service("api")
+        self._start_proxy()
+        eventually(lambda: self.call(f"{self.public}/health").ok)
 
     def kill(self, name):
         with suppress(ProcessLookupError):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from dotenv import dotenv_values
 
-from dataset_platform_tests.deploy.stack import DEPLOY
+from dataset_platform_tests.deploy.stack import DEPLOY, SERVICES
 from dataset_platform_tests.servers.processes import program
 
 SETTINGS = {
@@ -38,6 +38,14 @@ def test_compose_publishes_only_the_proxy_and_checks_the_health_of_every_service
         assert not services[outsider]["networks"].keys() & services["webserver"]["networks"].keys()
 
 
+def test_only_the_proxy_and_the_site_know_their_shared_secret():
+    services = json.loads(compose_config(SETTINGS | {"DSP_PROXY_SECRET": "three"}).stdout)["services"]
+    assert {name for name, service in services.items() if "three" in service["environment"].values()} == {
+        "proxy",
+        "api",
+    }
+
+
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_compose_refuses_to_start_without_a_setting(setting):
     done = compose_config(SETTINGS | {setting: ""})
@@ -46,7 +54,7 @@ def test_compose_refuses_to_start_without_a_setting(setting):
 
 def test_the_example_names_every_setting_and_has_no_password():
     example = dotenv_values(DEPLOY / "env.example")
-    assert example == dict.fromkeys(SETTINGS, "") | {"DSP_RUN_AS": "1000:1000"}
+    assert example == dict.fromkeys([*SETTINGS, "DSP_PROXY_SECRET"], "") | {"DSP_RUN_AS": "1000:1000"}
 
 
 def test_the_helm_values_avoid_what_keeps_the_charts_pods_from_starting():
@@ -54,3 +62,13 @@ def test_the_helm_values_avoid_what_keeps_the_charts_pods_from_starting():
     assert values["concurrency"]["pools"] == {"defaultLimit": 1, "granularity": "op"}
     assert "config" not in values["dagsterDaemon"]["runCoordinator"]  # Dagster refuses a limit there beside pools
     assert {values[part]["securityContext"]["runAsUser"] for part in ("dagsterDaemon", "dagsterWebserver")} == {1000}
+
+
+def test_kubernetes_serves_the_site_from_the_image_of_the_runs():
+    values = yaml.safe_load((DEPLOY / "helm-values.yaml").read_text())
+    deployment, service = yaml.safe_load_all((DEPLOY / "kubernetes-site.yaml").read_text())
+    pod = deployment["spec"]["template"]
+    (container,) = pod["spec"]["containers"]
+    assert container["image"] == "{repository}:{tag}".format(**values["dagsterDaemon"]["image"])
+    assert container["args"] == SERVICES["api"]["command"].split()
+    assert service["spec"]["selector"] == pod["metadata"]["labels"]

@@ -1,11 +1,10 @@
-"""Every route of the app, those still to come included, against every caller who must not get in."""
+"""Every route of the API, those still to come included, against every caller who must not get in."""
 
 import re
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from fastapi.routing import iter_route_contexts
 
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.lifecycle import drop_rename
@@ -14,17 +13,13 @@ from dataset_platform.server.app import create_app
 from dataset_platform_tests.projects import Sandbox, holds
 from dataset_platform_tests.server.clients import ADMIN, bearer, client_of, keys_of, new_key, upload
 
-WITHOUT_DATA = {
-    *("/", "/health", "/upload", "/upload.css", "/upload.js"),
-    *("/openapi.json", "/docs", "/docs/oauth2-redirect", "/docs/assets"),
-}
-SHARE = "/share/{token}"
 ROUTES = sorted(
-    (method, route.path)
-    for route in iter_route_contexts(create_app(Path()).routes)
-    if route.path not in {*WITHOUT_DATA, SHARE}
-    for method in route.methods or ["GET"]
+    (method.upper(), path)
+    for path, methods in create_app(Path()).openapi()["paths"].items()
+    if path not in ("/health", "/share/{token}")
+    for method in methods
 )
+"""site/test_every_route.py has the others."""
 every_route = pytest.mark.parametrize(("method", "path"), ROUTES)
 
 

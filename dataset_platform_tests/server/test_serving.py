@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import signal
 import socket
 import zipfile
@@ -9,12 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from dataset_platform.api import key_usage
 from dataset_platform.cli.main import app
-from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.server.app import create_app
 from dataset_platform.storage.path import StoragePath
@@ -111,6 +110,13 @@ def test_two_processes_count_every_call_and_log_no_secret(project):
             with ThreadPoolExecutor(8) as threads:
                 answers = threads.map(lambda _: client.get("/datasets/d/rows", headers=bearer(key)), range(16))
                 assert [answer.json()["rows"] for answer in answers] == [[{"id": 1}]] * 16
+            login = re.search(r"It works once: (\S+)", log.read_text())[1]
+            assert client.get(login).headers["location"] == "/"
+            fresh = {"Connection": "close"}  # so that both workers are asked
+            assert {client.get("/docs", headers=fresh).status_code for _ in range(8)} == {200}
+            session = {"Cookie": f"dsp_session={client.cookies['dsp_session']}"}
+            client.post("/logout", headers={"Sec-Fetch-Site": "same-origin"})
+            assert {client.get("/docs", headers=fresh | session).status_code for _ in range(8)} == {401}
             assert zipfile.ZipFile(io.BytesIO(client.get(f"/share/{link}").content)).namelist() == ["d.csv"]
             for slip in (f"/share/{link[9:]}", f"/shared/{link}", f"/datasets?key={key}", f"/datasets/{key}"):
                 assert client.get(slip).is_client_error
@@ -120,15 +126,9 @@ def test_two_processes_count_every_call_and_log_no_secret(project):
     assert calls_of(project) == {"k": 16, "l": 1}
     assert "GET /share/*** " in log.read_text() and f"127.0.0.1:{port}" in log.read_text()
     assert key[-20:] not in log.read_text() and link[-20:] not in log.read_text()
+    assert log.read_text().count(login[-20:]) == 1
 
 
 def test_the_catalog_entry_keeps_its_name_for_generated_clients(project):
     schema = create_app(project.root).openapi()["components"]["schemas"]["Dataset"]
     assert schema["title"] == "Dataset" and schema["properties"]["rows"]["description"]
-
-
-def test_the_upload_page_knows_every_mode_and_format(project):
-    script = TestClient(create_app(project.root)).get("/upload.js").text
-    assert 'REPLACING_MODES = ["replace"' in script and 'EXTENSIONS = [".csv", ".xlsx"' in script
-    undescribed = [name for name in LOAD_MODES if f"\n  {name}: " not in script]
-    assert not undescribed, "Describe each mode under MODES in server/site/upload.js."

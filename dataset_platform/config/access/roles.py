@@ -28,7 +28,7 @@ class Person:
     """Somebody who has logged in."""
 
     id: str
-    """A verified email address or a proxy's user name, in lower case. Roles, reports and the audit trail use it."""
+    """A verified email address or a proxy's user name, through `person_id`. Roles and the audit trail use it."""
     name: str
     """For display only."""
     groups: tuple[str, ...] = ()
@@ -40,6 +40,11 @@ class Person:
         return self.id if "@" in self.id else None
 
 
+def person_id(name: str) -> str:
+    """Only ASCII letters lose their case. Unicode's rules would turn some other addresses into a colleague's."""
+    return name.encode(errors="replace").lower().decode()
+
+
 def roles_of(person: Person, grants: GrantsConfig) -> list[RoleGrant]:
     """The entries that name the person, their domain or one of their groups."""
     names = {person.id}
@@ -48,7 +53,7 @@ def roles_of(person: Person, grants: GrantsConfig) -> list[RoleGrant]:
     return [
         entry
         for entry in grants.roles
-        if names.intersection(map(str.lower, entry.people)) or set(person.groups).intersection(entry.groups)
+        if names.intersection(map(person_id, entry.people)) or set(person.groups).intersection(entry.groups)
     ]
 
 
@@ -61,7 +66,7 @@ def permissions_on(dataset: DatasetAccess, roles: list[RoleGrant]) -> set[Permis
         for role in entry.role:
             if _reaches(entry, role, dataset):
                 permissions |= _INCLUDED[role]
-    if "view" in permissions and dataset.sensitivity == "internal":
+    if "view" in permissions and dataset.is_known and dataset.sensitivity == "internal":
         permissions.add("view_rows")
     return permissions
 

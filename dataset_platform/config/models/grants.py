@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from datetime import date
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -132,10 +132,16 @@ class RoleGrant(GrantsEntry):
             raise ValueError("needs people or groups")
         if self.space is not None and self.dataset is not None:
             raise ValueError("takes a space or a dataset, not both")
-        for key in ("space", "dataset"):
-            if key in self.model_fields_set and getattr(self, key) is None:
-                raise ValueError(f"{key} is empty. Name one, or remove the key to give the role for all datasets")
         return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scope_is_not_blank(cls, data: Any) -> Any:
+        """Elsewhere an empty key has its default. Here that would give the role for all datasets."""
+        for key in ("space", "dataset"):
+            if isinstance(data, dict) and key in data and data[key] is None:
+                raise ValueError(f"{key} is empty. Name one, or remove the key to give the role for all datasets")
+        return data
 
     @property
     def is_for_all(self) -> bool:

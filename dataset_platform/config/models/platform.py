@@ -12,6 +12,7 @@ from dataset_platform.config.models.connections import Connection
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.environments import BASE, EnvironmentConfig, EnvironmentName
 from dataset_platform.config.models.fields import Scalar, TimeZone, matching
+from dataset_platform.config.models.login import LoginSettings
 from dataset_platform.config.models.masking import MaskingRule, RuleName
 from dataset_platform.config.network import checked_storage_options
 
@@ -52,8 +53,8 @@ class ApiSettings(Section):
     """The settings of `dsp serve`."""
 
     public_url: Annotated[str, AfterValidator(_public_url)] | None = None
-    """The server's public address, for share links and pagination. Needed behind a proxy. May hold ${NAME}. By default
-    the variable DSP_PUBLIC_URL."""
+    """The server's public address, for the site, share links and pagination. Needed behind a proxy. May hold ${NAME}.
+    By default the variable DSP_PUBLIC_URL."""
     max_upload: Annotated[str, AfterValidator(_size)] = "500MB"
     """The maximum total size of one upload, in KB, MB or GB."""
 
@@ -98,6 +99,8 @@ class PlatformConfig(Section):
     """The mail server, channels and teams for alerts."""
     api: ApiSettings = Field(default_factory=ApiSettings)
     """The settings of `dsp serve`."""
+    login: LoginSettings = Field(default_factory=LoginSettings)
+    """How people [log in](logins.md) to the site."""
     environments: dict[EnvironmentName, EnvironmentConfig] = Field(default_factory=dict)
     """[Environments](environments.md) with their own storage and connections, chosen by `--env` or DSP_ENV."""
 

@@ -1,17 +1,22 @@
 """Adds the site to the server: its routes, the checks that all of them share, and its error pages."""
 
 from collections.abc import AsyncIterator
+from ipaddress import ip_address
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dataset_platform import log
+from dataset_platform.api.publishing import configured_public_url
 from dataset_platform.errors import PlatformError
-from dataset_platform.server.auth import public_url
+from dataset_platform.server.auth import public_url, request_project
 from dataset_platform.server.errors import server_log
 from dataset_platform.server.site import (
     actions,
@@ -37,13 +42,46 @@ class _PageError(Exception):
 
 
 def add_site(app: FastAPI) -> None:
-    checks = [Depends(_errors_as_pages), Depends(_refuse_other_sites)]
+    checks = [Depends(_errors_as_pages), Depends(_refuse_other_hosts), Depends(_refuse_other_sites)]
     for routes in (catalog, dataset, rows, history, actions, sharing, inbox, quarantine):
         app.include_router(routes.router, dependencies=[*checks, Depends(require_viewer)], include_in_schema=False)
     for routes in (login, upload):
         app.include_router(routes.router, dependencies=checks, include_in_schema=False)
-    app.mount("/static", StaticFiles(packages=[("dataset_platform.server.site", "static")]))
+    app.mount("/static", _StaticFiles(packages=[("dataset_platform.server.site", "static")]))
     app.exception_handler(_PageError)(_error_page)
+    app.router.default = _with_not_found_page(app.router.default)
+
+
+def is_known_host(request: Request) -> bool:
+    """Another site can point its own name at this server, but not an IP address, localhost or the public name."""
+    try:
+        host = urlsplit(f"//{request.headers.get('host', '')}").hostname or ""
+        public = configured_public_url(request_project(request))
+        if host != "localhost" and not (public and host == urlsplit(public).hostname):
+            ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+class _StaticFiles(StaticFiles):
+    """The style sheets and scripts, which hold nothing of a project. A browser may keep them while they are current."""
+
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers["Cache-Control"] = "no-cache"
+        return response
+
+
+def _with_not_found_page(not_found: ASGIApp) -> ASGIApp:
+    """An unknown address gets a page in a browser, and the API's JSON elsewhere."""
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        if "text/html" in Headers(scope=scope).get("accept", ""):
+            raise _PageError(HTTPException(404, "There is no page at this address."))
+        await not_found(scope, receive, send)
+
+    return respond
 
 
 async def _errors_as_pages() -> AsyncIterator[None]:
@@ -58,6 +96,15 @@ async def _errors_as_pages() -> AsyncIterator[None]:
         log.stack(error)
         reason = "The settings or the storage have a fault. The server's log tells your engineers which."
         raise _PageError(HTTPException(503, reason)) from None
+
+
+def _refuse_other_hosts(request: Request) -> None:
+    if not is_known_host(request):
+        server_log.warning(
+            "The site refused the host %.100r. Set api.public_url, and have a proxy pass the Host header on.",
+            request.headers.get("host"),
+        )
+        raise HTTPException(400, "The site does not answer under this name. Its log tells your engineers more.")
 
 
 def _refuse_other_sites(request: Request) -> None:
@@ -80,4 +127,7 @@ def _error_page(request: Request, page_error: _PageError) -> Response:
         return RedirectResponse(url(request, "/login", next=None if target == "/" else target), 303)
     dataset_id = error.dataset_id if isinstance(error, Forbidden) else None
     status = error.status_code
-    return render(request, "error.html", status, status=status, reason=error.detail, dataset_id=dataset_id)
+    response = render(request, "error.html", status, status=status, reason=error.detail, dataset_id=dataset_id)
+    if error.headers and "Retry-After" in error.headers:
+        response.headers["Retry-After"] = error.headers["Retry-After"]
+    return response

@@ -1,14 +1,15 @@
 """Turns templates into pages, and ends a form with a redirect and a message."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from typing import Any, Literal
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from fastapi import Request
+from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dataset_platform.errors import PlatformError
 from dataset_platform.server.auth import public_url
 from dataset_platform.text import counted
 
@@ -36,7 +37,7 @@ def render(request: Request, template: str, /, status_code: int = 200, **context
     html = _environment(_prefix(request)).get_template(template).render(shared | context)
     response = HTMLResponse(html, status_code, _PAGE_HEADERS)
     if text:
-        response.delete_cookie(_MESSAGE_COOKIE)
+        delete_cookie(request, response, _MESSAGE_COOKIE)
     return response
 
 
@@ -44,8 +45,26 @@ def redirect(request: Request, path: str, message: str | None = None, kind: Mess
     """Go to a path of the site, whose page shows the message once. It travels in a cookie, so quote no data in it."""
     response = RedirectResponse(url(request, path), 303)
     if message:
-        response.set_cookie(_MESSAGE_COOKIE, quote(f"{kind}:{message[:MAX_MESSAGE_LENGTH]}"), max_age=60, httponly=True)
+        value = quote(f"{kind}:{message[:MAX_MESSAGE_LENGTH]}")
+        set_cookie(request, response, _MESSAGE_COOKIE, value, timedelta(minutes=1))
     return response
+
+
+def set_cookie(request: Request, response: Response, name: str, value: str, lifetime: timedelta) -> None:
+    """No script can read it, no other site's form sends it, and from a site with HTTPS it never travels without."""
+    response.set_cookie(
+        name,
+        value,
+        max_age=int(lifetime.total_seconds()),
+        path=_prefix(request) or "/",
+        secure=public_url(request).startswith("https:"),
+        httponly=True,
+        samesite="lax",
+    )
+
+
+def delete_cookie(request: Request, response: Response, name: str) -> None:
+    response.delete_cookie(name, path=_prefix(request) or "/")
 
 
 def url(request: Request, path: str, /, **query: Any) -> str:
@@ -67,8 +86,10 @@ def _url_with(prefix: str, request: Request, /, **changes: Any) -> str:
 def _prefix(request: Request) -> str:
     """The path under which a proxy serves the site, if any."""
     if not hasattr(request.state, "prefix"):
-        request.state.prefix = ""  # stays for the error page, if platform.yaml has a mistake
-        request.state.prefix = urlsplit(public_url(request)).path
+        try:
+            request.state.prefix = urlsplit(public_url(request)).path
+        except PlatformError:  # the page that says so must still render
+            request.state.prefix = ""
     prefix: str = request.state.prefix
     return prefix
 

@@ -1,7 +1,7 @@
 """Who is looking at a page, and what they may do. Every page gets its datasets from the `Viewer`."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
 
@@ -12,9 +12,9 @@ from dataset_platform.api.caller import Caller
 from dataset_platform.config.access.roles import Permission, Person
 from dataset_platform.config.models.grants import RoleGrant
 from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
-from dataset_platform.errors import AdviceWording
+from dataset_platform.errors import AdviceWording, PlatformError
 from dataset_platform.server.auth import request_project
-from dataset_platform.store.reports.report import Trigger
+from dataset_platform.server.site.proxy import person_from_proxy
 from dataset_platform.store.snapshot import Snapshot
 
 SESSION_COOKIE = "dsp_session"
@@ -43,7 +43,6 @@ class Viewer:
 
     person: Person
     project: ProjectConfig
-    _permissions: dict[str, frozenset[Permission]] = field(default_factory=dict, init=False)
 
     @property
     def id(self) -> str:
@@ -72,16 +71,16 @@ class Viewer:
 
     @cached_property
     def unread_count(self) -> int:
-        return inbox.unread_count(self.project, self.person)
+        """Every page shows it, including the one that says that the storage has a fault."""
+        try:
+            return inbox.unread_count(self.project, self.person)
+        except (PlatformError, OSError):
+            return 0
 
     def permissions(self, dataset: DatasetSpec | str) -> frozenset[Permission]:
         """Takes an id too, also that of a dataset with invalid YAML. There are none on an unknown id."""
-        lower_id = (dataset if isinstance(dataset, str) else dataset.id).lower()
-        if lower_id not in self._lower_ids:
-            return frozenset()
-        if lower_id not in self._permissions:
-            self._permissions[lower_id] = people.permissions_by_roles(self.roles, self.project, lower_id)
-        return self._permissions[lower_id]
+        dataset_id = dataset if isinstance(dataset, str) else dataset.id
+        return self._permissions_by_id.get(dataset_id.lower(), frozenset())
 
     def may(self, permission: Permission, dataset: DatasetSpec | str) -> bool:
         return permission in self.permissions(dataset)
@@ -113,11 +112,11 @@ class Viewer:
 
     def caller(self, wording: AdviceWording | None = None) -> Caller:
         """Puts their name into reports and the audit trail. Advice about options is left out, unless worded."""
-        return Caller(Trigger(kind="site", name=self.id), wording=wording or {})
+        return Caller(sessions.site_trigger(self.person), wording=wording or {})
 
     @cached_property
-    def _lower_ids(self) -> set[str]:
-        return set(map(str.lower, self.project.ids))
+    def _permissions_by_id(self) -> dict[str, frozenset[Permission]]:
+        return people.permissions_by_id(self.roles, self.project)
 
 
 def find_viewer(request: Request) -> Viewer | None:
@@ -126,6 +125,9 @@ def find_viewer(request: Request) -> Viewer | None:
         project = request_project(request)
         token = request.cookies.get(SESSION_COOKIE)
         person = sessions.find_person(project, token) if token else None
+        at_proxy = person_from_proxy(request, project)
+        if person and at_proxy and at_proxy.id != person.id:  # somebody else has logged in with this browser
+            person = None
         request.state.viewer = Viewer(person, project) if person else None
     viewer: Viewer | None = request.state.viewer
     return viewer

@@ -56,3 +56,7 @@ def screenshot(page, name):
         page.screenshot(path=f"{folder}/{name}-phone.png", full_page=True, animations="disabled")
         page.set_viewport_size(size)
         page.emulate_media(color_scheme="light")
+
+
+def is_logged_in(client) -> bool:
+    return client.get("/login", follow_redirects=False).is_redirect
