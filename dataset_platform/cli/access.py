@@ -39,6 +39,20 @@ grants_group = command_group("The grants in grants.yaml.")
 alerts_group = command_group("Who is told of failures and quality results.")
 
 
+def login(
+    context: typer.Context,
+    url: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="The site's address. By default the public one, or port 8000.")
+    ] = None,
+) -> None:
+    """Print a link that logs you in to the site once, as an admin."""
+    from dataset_platform.api.sessions import create_link
+
+    project = project_of(context)
+    url = url or api.publishing.configured_public_url(project) or api.publishing.LOCAL_URL
+    echo(create_link(project, api.Caller.user("cli"), url.rstrip("/")))
+
+
 @keys_group.command("create")
 def create_key(
     context: typer.Context,

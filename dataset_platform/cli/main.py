@@ -68,6 +68,7 @@ HEADINGS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "dbt": sending.dbt_group,
     },
     "Access and alerts": {
+        "login": access.login,
         "keys": access.keys_group,
         "links": access.links_group,
         "access": access.grants_group,

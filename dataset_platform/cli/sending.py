@@ -166,16 +166,13 @@ def serve(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="By default this machine only.")] = "127.0.0.1",
     workers: Annotated[int, typer.Option(min=1, metavar="N", help="The number of processes.")] = 1,
 ) -> None:
-    """Run the HTTP API, with its upload page."""
+    """Run the site and the HTTP API."""
     from dataset_platform.server import app
 
     project = project_of(context)
-    # A variable that is not set should stop the start, instead of failing each request.
-    api.publishing.configured_public_url(project)
-    _ = project.lake
     for error in project.datasets()[1].values():
         echo(str(error), err=True)
-    app.serve(project.root, host, port, workers, echo)
+    app.serve(project, host, port, workers, echo)
 
 
 dbt_group = command_group("Use the datasets in a dbt project.")

@@ -272,8 +272,14 @@ def schema(context: typer.Context) -> None:
         echo(f"Wrote {path}")
 
 
-def dev(context: typer.Context, port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 3000) -> None:
-    """Run Dagster for the project, on this machine only."""
+def dev(
+    context: typer.Context,
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="Dagster's port.")] = 3000,
+    site_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, metavar="N", help="By default 8000, or else any free port.")
+    ] = None,
+) -> None:
+    """Run Dagster and the site for the project, on this machine only."""
     project = project_of(context)
     _ = project.platform  # no dataset works without it, so a mistake in it stops the command
     try:
@@ -286,4 +292,4 @@ def dev(context: typer.Context, port: Annotated[int, typer.Option(min=1, max=655
     echo("Starting Dagster…")
     from dataset_platform.orchestration.dev import serve
 
-    serve(project, port, echo)
+    serve(project, port, site_port, echo)
