@@ -11,8 +11,8 @@ from dataset_platform.errors import ConfigError
 from dataset_platform.server import app
 from dataset_platform.server.site.viewer import SESSION_COOKIE
 from dataset_platform_tests.server.clients import bearer, client_of, new_key
-from dataset_platform_tests.server.test_serving import dsp
 from dataset_platform_tests.server.site.visitors import SITE, is_logged_in, logged_in, visitor
+from dataset_platform_tests.server.test_serving import dsp
 
 SECRET = "s" * 32
 ANA = {"X-Forwarded-User": "Ana@example.com", "X-Proxy-Secret": SECRET}
