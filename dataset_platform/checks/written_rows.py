@@ -85,8 +85,15 @@ class WrittenRowChecker:
                 row_errors.add_all(values, chunk[LINE], column, reason)
             if not self._quarantines:
                 row_errors.drain()  # the file will be rejected, so only the counts and examples are needed
-        if not failures.count:
-            finding = Finding(f"every row that it wrote passes check {rule.name}")
-            return check_result(rule, finding, passed=True, measured=0, subject="The load")
-        finding = replace(failures.findings(column, reason, limit=1)[0], unit=unit)
-        return check_result(rule, finding, passed=False, measured=failures.count, subject=file)
+        return row_check_result(rule, failures, (column, reason), file, unit)
+
+
+def row_check_result(
+    rule: CheckRule, failures: ErrorSample, description: tuple[str | None, str], file: str, unit: str | None
+) -> CheckResult:
+    """The result for the rows of one file. `description` is that of `describe_failure`."""
+    if not failures.count:
+        finding = Finding(f"every row that it wrote passes check {rule.name}")
+        return check_result(rule, finding, passed=True, measured=0, subject="The load")
+    finding = replace(failures.findings(*description, limit=1)[0], unit=unit)
+    return check_result(rule, finding, passed=False, measured=failures.count, subject=file)

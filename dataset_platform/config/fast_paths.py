@@ -36,26 +36,25 @@ class FastPath(StrEnum):
     STREAMING_WRITER = "streaming_writer"
     """Data files are written while the rest of the file is still being read: `loading/streaming_writer.py`."""
     SMALL_FILES = "small_files"
-    """Many small delimited files are read as one: `loading/small_files.py` and `readers/csv/multi_file.py`."""
+    """Many small files are conformed and written as one: `loading/small_files.py`."""
+    JOINED_FILES = "joined_files"
+    """Such files are joined before they are parsed: `readers/multi_file.py`."""
 
-
-_DIRECT_WRITES = {FastPath.STREAMING_WRITER, FastPath.SMALL_FILES}
-"""These store rows as they come, so nothing can look at the rows a second time."""
 
 INCOMPATIBLE: dict[str, set[FastPath]] = {
-    "checks": _DIRECT_WRITES,
-    "columns.*.unique": _DIRECT_WRITES,
-    "columns.*.index": _DIRECT_WRITES,
+    "checks": {FastPath.STREAMING_WRITER},
+    "columns.*.unique": {FastPath.STREAMING_WRITER},
+    "columns.*.index": {FastPath.STREAMING_WRITER},
     "columns.*.default": {FastPath.STREAMING_WRITER},  # a default has to wait for its column's type
-    "load.supersede": {FastPath.SMALL_FILES},
-    "source.format.header_rows": {FastPath.SMALL_FILES},
-    "source.format.skip_rows": {FastPath.SMALL_FILES},
-    "source.format.skip_footer": {FastPath.SMALL_FILES},
-    "source.format.verify_footer": {FastPath.SMALL_FILES},
-    "source.format.skip_totals": {FastPath.SMALL_FILES},
-    "source.format.skip_headings": {FastPath.SMALL_FILES},
-    "source.format.join_headers": {FastPath.SMALL_FILES},
-    "source.format.table": {FastPath.SMALL_FILES},
+    "load.close_missing": {FastPath.SMALL_FILES},
+    "source.format.header_rows": {FastPath.JOINED_FILES},
+    "source.format.skip_rows": {FastPath.JOINED_FILES},
+    "source.format.skip_footer": {FastPath.JOINED_FILES},
+    "source.format.verify_footer": {FastPath.JOINED_FILES},
+    "source.format.skip_totals": {FastPath.JOINED_FILES},
+    "source.format.skip_headings": {FastPath.JOINED_FILES},
+    "source.format.join_headers": {FastPath.JOINED_FILES},
+    "source.format.table": {FastPath.JOINED_FILES},
     "source.format.pgp": {FastPath.SMALL_FILES},
     "source.format.path": {FastPath.FLAT_JSON},
 }
@@ -81,7 +80,7 @@ COMPATIBLE: dict[str, set[str]] = {
         *("prepare", "format", "locale", "nullable", "max_length"),
     },
     "load.": {
-        *("mode", "key", "updated_at", "null_updated_at", "close_missing", "on_rename"),
+        *("mode", "key", "updated_at", "null_updated_at", "supersede", "on_rename"),
         *("on_invalid", "extra_columns", "allow_empty", "allow_shrink", "backup", "widen"),
     },
     "keep.": {"batches", "age", "undo", "until_processed", "originals"},
@@ -128,7 +127,7 @@ def _obstacles(fast_path: FastPath, settings: DatasetConfig | Format) -> Iterato
     """The names of whatever rules the fast path out."""
     if not are_enabled():
         yield SWITCH_VARIABLE
-    if fast_path in _DIRECT_WRITES and isinstance(settings, DatasetConfig):
+    if fast_path == FastPath.STREAMING_WRITER and isinstance(settings, DatasetConfig):
         mode = settings.load_mode
         if not (mode.appends or mode.replaces):
             yield "load.mode"

@@ -1,7 +1,7 @@
 """The errors of single rows: counted and sampled for messages, and kept in full for quarantine."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ from dataset_platform.store.quarantine import TYPED
 MAX_FINDINGS = 20
 """How many errors or notes a file's report shows."""
 ROW_ERROR_SCHEMA: dict[str, Any] = {"line": pl.Int64, "column": pl.String, "value": pl.String, "reason": pl.String}
+Rule = tuple[str | None, str, str | None]
+"""What some errors have in common: their column, reason and fix."""
 
 
 @dataclass
@@ -46,8 +48,7 @@ class RowErrors:
     """Collects the errors of a file's rows. It is true if there are any."""
 
     def __init__(self) -> None:
-        self._samples: dict[tuple[str | None, str, str | None], ErrorSample] = defaultdict(ErrorSample)
-        """By rule: its column, reason and fix."""
+        self._samples: dict[Rule, ErrorSample] = defaultdict(ErrorSample)
         self._undrained: list[pl.DataFrame] = []
 
     def __bool__(self) -> bool:
@@ -97,12 +98,16 @@ class RowErrors:
         return pl.concat(errors) if errors else None
 
     def findings(self) -> list[Finding]:
-        """At most MAX_FINDINGS, shared evenly among the rules that were broken first."""
-        by_first_line = sorted(self._samples.items(), key=lambda item: item[1].first[0][0] or 0)[:MAX_FINDINGS]
-        findings = []
-        for rule, sample in by_first_line:
-            findings += sample.findings(*rule, limit=MAX_FINDINGS // len(by_first_line))
-        return sorted(findings, key=lambda finding: finding.line or 0)
+        return findings_of(self._samples)
+
+
+def findings_of(samples: Mapping[Rule, ErrorSample]) -> list[Finding]:
+    """At most MAX_FINDINGS, shared evenly among the rules that were broken first."""
+    by_first_line = sorted(samples.items(), key=lambda item: item[1].first[0][0] or 0)[:MAX_FINDINGS]
+    findings = []
+    for rule, sample in by_first_line:
+        findings += sample.findings(*rule, limit=MAX_FINDINGS // len(by_first_line))
+    return sorted(findings, key=lambda finding: finding.line or 0)
 
 
 class InvalidRows(Rejected):

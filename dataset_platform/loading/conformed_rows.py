@@ -14,7 +14,6 @@ from dataset_platform.conform.row_errors import quarantine_records
 from dataset_platform.errors import Finding
 from dataset_platform.loading.streaming_writer import StreamingWriter
 from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX, ParsedFile, RawChunk
-from dataset_platform.schema.columns import LINE
 from dataset_platform.store.quarantine import ALL_CONFORMED, TYPED
 from dataset_platform.store.spool import Spool
 
@@ -67,9 +66,7 @@ class ConformedRows:
         """Move rows that proved invalid against the stored table from the valid rows to the quarantined ones."""
         self.file.errors += findings
         rows = self.valid.remove(row_errors["line"])
-        names = [name for name in rows.columns if name != LINE]
-        records = quarantine_records(row_errors, RawChunk.from_frame(rows), names, names)
-        self.quarantined.add(records.with_columns(pl.lit(ALL_CONFORMED).alias(TYPED)))
+        self.quarantined.add(conformed_quarantine_records(row_errors, rows))
 
     def formats_by_header(self, parsed: ParsedFile) -> dict[str, str]:
         """The number and date formats that the table has shown, for a copy of it that lacks some of its rows."""
@@ -90,6 +87,13 @@ class ConformedRows:
         self.close()
         self.invalid_keys = []
         self.blocked_lines = []
+
+
+def conformed_quarantine_records(row_errors: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """The quarantine's records for rows that have been conformed. LINE is their last column."""
+    names = rows.columns[:-1]
+    records = quarantine_records(row_errors, RawChunk.from_frame(rows), names, names)
+    return records.with_columns(pl.lit(ALL_CONFORMED).alias(TYPED))
 
 
 def has_tombstones(pull: ParsedFile) -> bool:

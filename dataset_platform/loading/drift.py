@@ -174,11 +174,6 @@ class SchemaDrift:
         )
 
 
-def repeats_latest_drift(file: ConformedFile, drift: DriftState | None) -> bool:
-    """Whether the file lacks and ignores the same columns as the delivery before it."""
-    return drift is not None and (drift.missing, drift.ignored) == (tuple(file.missing_columns), _ignored(file))
-
-
 def _ignored(file: ConformedFile) -> tuple[str, ...]:
     return tuple(digest(name) for name in file.extra_columns if name not in file.columns)
 

@@ -88,7 +88,6 @@ class FileLoader:
         """Whether an item has been loaded, which brings the table's schema in line with the YAML."""
         self.max_columns_read = 0
         """The number of columns of the widest item so far, for the report."""
-        self._quarantined_keys: pl.DataFrame | None = None
 
     def load(self, item: LoadItem, batch: int) -> None:
         """Write the item's rows under this batch number and fill its report, or raise Rejected.
@@ -435,14 +434,19 @@ class FileLoader:
 
         return BlocklistMatcher(self.context.blocklists, self.context.pending, self.context.config)
 
+    @cached_property
+    def quarantined_keys(self) -> pl.DataFrame:
+        """The keys of the open quarantined rows of earlier loads."""
+        from dataset_platform.loading.quarantine import quarantined_keys
+
+        return quarantined_keys(self.context.config, self.context.pending.base)
+
     def _close_corrected_rows(self, table: _ItemTable, rows: ConformedRows) -> None:
         """Close the quarantined rows of earlier loads whose keys have now come in valid rows."""
-        from dataset_platform.loading.quarantine import close_corrected_rows, quarantined_keys
+        from dataset_platform.loading.quarantine import close_corrected_rows
 
         context = self.context
-        if self._quarantined_keys is None:  # read once for all items
-            self._quarantined_keys = quarantined_keys(context.config, context.pending.base)
-        close_corrected_rows(context, self._quarantined_keys, rows.valid.scan(), table.batch, table.item.source.name)
+        close_corrected_rows(context, self.quarantined_keys, rows.valid.scan(), table.batch, table.item.source.name)
 
 
 def added_column_values(dataset: DatasetSpec, name: str, day: date, loaded_at: datetime) -> dict[str, pl.Expr]:

@@ -75,6 +75,18 @@ def close_corrected_rows(
         close_quarantined_rows(workspace.table_folder, closed, workspace.scratch, closed_by)
 
 
+def rows_with_open_keys(config: DatasetConfig, open_keys: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows that `close_corrected_rows` would close quarantined rows for."""
+    if open_keys.is_empty():
+        return rows.clear()
+    aliases = _key_aliases(config)
+    wanted = open_keys.select(list(aliases))
+    keys = cast_keys(rows.lazy().select(**aliases), wanted.schema).collect()
+    if keys.height < rows.height:
+        return rows
+    return rows.filter(keys.to_struct().is_in(wanted.to_struct().implode()))
+
+
 def are_open(config: DatasetConfig, snapshot: Snapshot, correction: Correction) -> bool:
     """Whether all rows of the correction are still open."""
     records = open_quarantined_rows(config, snapshot).filter(batch=correction.batch, file=correction.file)

@@ -1,170 +1,165 @@
-"""Fast path: loads many small delimited files with one header as if they were one file.
+"""Fast path: loads many small files in groups, with the result that one file after another would have.
 
-It declines any group whose files would not all load one by one without an error, a note or a change of schema. The
-caller then tries smaller groups, and in the end loads the remaining files alone.
+A group is read as one file (`readers/multi_file.py`), conformed once (`group_conform.py`), checked (`group_checks.py`)
+and merged with the table once (`modes/grouped.py`). Each file keeps its own batch, report and original. A file that
+needs a decision of its own is handed back, to be loaded alone in its turn. A group that would change the schema, or
+that fails for any reason, is split until that file is found.
 """
 
-from collections.abc import Sequence
-from contextlib import closing
-from datetime import date
-from typing import TypeVar
+from collections.abc import Generator, Iterator, Sequence
+from itertools import accumulate, takewhile
+from typing import TYPE_CHECKING
 
-import polars as pl
 from polars.exceptions import PanicException
 
 from dataset_platform import log
 from dataset_platform.config.fast_paths import FastPath, is_allowed
-from dataset_platform.conform.constraints import default_values, fill_defaults
-from dataset_platform.conform.file import ConformedFile
-from dataset_platform.conform.inference.evidence import OPPOSITE, files_without_proof
-from dataset_platform.loading.conformed_rows import ConformedRows
-from dataset_platform.loading.context import LoadContext
+from dataset_platform.config.models.source import Format
+from dataset_platform.errors import Rejected
 from dataset_platform.loading.delivery import LoadItem
-from dataset_platform.loading.drift import repeats_latest_drift
-from dataset_platform.loading.file_loader import FileLoader, added_column_values
-from dataset_platform.loading.modes import STRATEGIES
-from dataset_platform.readers.byte_source import is_pgp_message
-from dataset_platform.readers.csv.multi_file import read_as_one
-from dataset_platform.readers.parsed_file import ParsedFile
-from dataset_platform.schema.columns import BATCH, LINE
+from dataset_platform.loading.file_loader import FileLoader
+from dataset_platform.readers.byte_source import COMPRESSED_SUFFIXES, is_pgp_message
 from dataset_platform.sources.files.source_file import SourceFile
-from dataset_platform.store.ledger.state import LedgerState
-from dataset_platform.store.pending_commit import PendingCommit
-from dataset_platform.store.reports.report import RowCounts
 
-MIN_FILES = 8
-MAX_GROUP_BYTES = 16 * 2**20
+if TYPE_CHECKING:  # a load of one file does not pay for these imports
+    from dataset_platform.loading.group_conform import ConformedGroup
+
+MIN_FILES = 4
+MAX_GROUP_BYTES = 32 * 2**20
 MAX_FILE_BYTES = 2**20
-
-_Item = TypeVar("_Item", bound=LoadItem)
+_SPLIT_PARTS = 4
 
 
 def is_eligible(loader: FileLoader, items: Sequence[LoadItem]) -> bool:
-    """Whether the load and the number of files allow the fast path. `load_as_group` may still decline."""
+    """Whether the load and the number of files allow groups."""
     context = loader.context
-    if len(items) < MIN_FILES or items[0].replayed_entry or items[0].options:
+    if len(items) < MIN_FILES or items[0].replayed_entry or items[0].options or not items[0].is_file:
         return False
-    may_supersede = context.mode.appends and context.request.force
-    if may_supersede or loader.observer or context.blocklists:
+    updated_at = context.config.columns.get(context.config.load.updated_at or "")
+    if loader.observer or context.blocklists or (updated_at and updated_at.default is not None):
         return False
-    return STRATEGIES[context.mode.name].inserts_every_row and is_allowed(FastPath.SMALL_FILES, context.config)
+    return is_allowed(FastPath.SMALL_FILES, context.config)
 
 
-def halves(items: Sequence[_Item]) -> tuple[Sequence[_Item], Sequence[_Item]]:
-    middle = len(items) // 2
-    return items[:middle], items[middle:]
+def load_in_groups(loader: FileLoader, items: Sequence[LoadItem], batch: int | None = None) -> Iterator[LoadItem]:
+    """Yield the items in their order. The caller must load one that is still pending before it asks for the next.
 
-
-def load_as_group(loader: FileLoader, items: Sequence[LoadItem], batches: Sequence[int]) -> bool:
-    """Load each file under its batch number, and fill the reports. False if it declines: no row is written then."""
-    context = loader.context
-    pending = context.pending
-    sizes = [item.source.size for item in items]
-    if not loader.has_loaded or sum(sizes) > MAX_GROUP_BYTES or max(sizes) > MAX_FILE_BYTES:
-        return False
-    with log.step("load small files", files=len(items)), closing(ConformedRows(context.workspace.scratch)) as rows:
-        row_counts = _read_group(loader, items, batches, rows)
-        log.debug("fast path", name="small_files", taken=bool(row_counts))
-        if not row_counts:
-            return False
-        frame = pl.concat(rows.valid.chunks()).drop(LINE)
-        frame = frame.with_columns(fill_defaults(default_values(context.config, pending.columns), frame.columns))
-        pending.add_rows([frame.hstack(_stamps(context, items, batches, row_counts))])
-    for item, batch, row_count in zip(items, batches, row_counts, strict=True):
-        report = item.report
-        report.status = "loaded"
-        report.batch = batch
-        report.rows = RowCounts(read=row_count, inserted=row_count)
-        report.columns = list(rows.file.columns)
-        report.extra_columns = rows.file.extra_columns
-        report.missing_columns = rows.file.missing_columns
-    loader.max_columns_read = max(loader.max_columns_read, len(rows.file.column_names))
-    return True
-
-
-def _read_group(
-    loader: FileLoader, items: Sequence[LoadItem], batches: Sequence[int], rows: ConformedRows
-) -> list[int] | None:
-    """Conform the files into `rows`. Returns each file's number of rows, or None to decline.
-
-    Any error only declines. It happens again when its file is loaded alone, and is reported then.
+    The files go into `batch`, or else each into a new one.
     """
-    context = loader.context
-    pending = context.pending
-    known_formats = pending.ledger_state.inferred_formats
-    files = [item.source for item in items if isinstance(item.source, SourceFile)]
-    context.request.progress(f"Reading {files[0].name} and {len(files) - 1:,} more")
-    try:
-        contents = {file: file.path.read_bytes() for file in files}
-        if not all(file.is_unchanged() for file in files) or any(map(is_pgp_message, contents.values())):
-            return None
-        if loader.keeps_original(items[0]):
-            pending.originals.add_contents({file.sha256: data for file, data in contents.items()})
-        named_contents = [(file.name, data) for file, data in contents.items()]
-        group = read_as_one(named_contents, context.config.source.format, loader.conform_target().known_headers)
-        if not group:
-            return None
-        parsed, row_counts = group
-        # A format inferred from one file must not resolve an ambiguity in another.
-        for formats in known_formats.values():
-            if len(formats) > 1 or (parsed.decimal_point_implied and "comma" in formats):
-                return None
-        rows.read(parsed, loader.conform_target())
-    except (Exception, PanicException):
-        return None
-    result = rows.file
-    keeps_schema = all(pending.columns.get(name) == column for name, column in result.columns.items())
-    keeps_formats = all(known_formats.get(name) == (format_,) for name, format_ in result.inferred_formats.items())
-    keeps_schema &= repeats_latest_drift(result, pending.ledger_state.drift)
-    if result.errors or result.notes or not keeps_schema or not keeps_formats:
-        return None
-    if not _has_uniform_formats(result, parsed, pending.ledger_state):
-        return None
-    _record_assumptions(pending, result, parsed, batches, row_counts)
-    return row_counts
-
-
-def _has_uniform_formats(result: ConformedFile, parsed: ParsedFile, state: LedgerState) -> bool:
-    """Whether each file alone would read its ambiguous values as the group does, and would disprove nothing."""
-    if any(result.refuted_formats.get(known.column) == known.convention for known in state.assumptions):
-        return False
-    if not result.ambiguous_parsers:
-        return True
-    known_formats = {format_ for formats in state.inferred_formats.values() for format_ in formats}
-    if parsed.decimal_point_implied:
-        known_formats.add("point")
-    all_formats = known_formats | result.shown_formats
-    has_conflict = any(OPPOSITE.get(format_) in all_formats for format_ in all_formats)
-    return not has_conflict and known_formats >= set(result.assumed_formats.values())
-
-
-def _record_assumptions(
-    pending: PendingCommit, result: ConformedFile, parsed: ParsedFile, batches: Sequence[int], row_counts: list[int]
-) -> None:
-    """Record for each file what loading it alone would have had to assume."""
-    if not result.ambiguous_parsers:
+    if not is_eligible(loader, items):
+        yield from items
         return
-    chunks = list(parsed.chunks())
-    batch_of_row = pl.Series(batches).repeat_by(pl.Series(row_counts)).explode().drop_nulls()
-    formats = result.assumed_formats | result.inferred_formats
-    for position, parser in result.ambiguous_parsers.items():
-        name = result.column_names[position]
-        text = pl.concat([pl.Series(chunk.columns[position]) for chunk in chunks])
-        for batch in sorted(files_without_proof(parser, text, batch_of_row) if name in formats else ()):
-            pending.record_assumptions(batch, {name: formats[name]})
+    start = 0
+    limit = len(items)
+    while start < len(items):
+        candidates = _next_group(items[start : start + limit])
+        # The first file goes alone, since it brings the schema in line with the YAML.
+        if not loader.has_loaded or len(candidates) < MIN_FILES:
+            yield items[start]
+            start += 1
+            continue
+        count = yield from _load_group(loader, candidates, batch)
+        if not count:
+            count = len(candidates)
+            size = -(-count // _SPLIT_PARTS)
+            for part in range(0, count, size):
+                yield from load_in_groups(loader, candidates[part : part + size], batch)
+        start += count
+        limit = _SPLIT_PARTS * max(count, MIN_FILES)  # what a group reads in vain stays in proportion to what it loads
 
 
-def _stamps(
-    context: LoadContext, items: Sequence[LoadItem], batches: Sequence[int], row_counts: list[int]
-) -> pl.DataFrame:
-    """The batch number and the added columns of every row of the group."""
-    dataset = context.dataset
-    values_by_file: dict[str, list[object]] = {
-        "file_name": [item.source.name for item in items],
-        "file_date": [item.day(dataset.timezone) for item in items],
-    }
-    per_file = pl.DataFrame({BATCH: pl.Series(batches, dtype=pl.Int64)})
-    for name, shared_value in added_column_values(dataset, "", date.min, context.report.started_at).items():
-        values = pl.Series(values_by_file[name]) if name in values_by_file else shared_value
-        per_file = per_file.with_columns(values.alias(name))
-    return per_file[pl.int_range(len(items), eager=True).repeat_by(pl.Series(row_counts)).explode()]
+def _next_group(items: Sequence[LoadItem]) -> Sequence[LoadItem]:
+    sizes = takewhile(lambda size: size <= MAX_FILE_BYTES, (item.source.size for item in items))
+    return items[: sum(1 for _ in takewhile(lambda total: total <= MAX_GROUP_BYTES, accumulate(sizes)))]
+
+
+def _load_group(loader: FileLoader, items: Sequence[LoadItem], batch: int | None) -> Generator[LoadItem, None, int]:
+    """Yield the first items as `load_in_groups` does, and return their number. It is 0 if the group must be split."""
+    from dataset_platform.loading.group_writer import GroupWriter
+
+    loader.context.request.progress(f"Reading {items[0].source.name} and {len(items) - 1:,} more")
+    with log.step("read small files", files=len(items)):
+        try:
+            conformed = _conform(loader, items)
+        except (Exception, PanicException) as error:  # if a file causes it, it is reported when that loads alone
+            log.stack(error)
+            log.debug("fast path", name=FastPath.SMALL_FILES.value, taken=False)
+            return 0
+    if conformed is None:
+        yield items[0]
+        return 1
+    is_taken = conformed.fits_table() and not conformed.files_with_other_readings()
+    log.debug("fast path", name=FastPath.SMALL_FILES.value, taken=is_taken)
+    if not is_taken:
+        return 0
+    writer = GroupWriter(loader, conformed, items, batch)
+    position = 0
+    while position < len(conformed.members):
+        with log.step("write small files"):
+            end = writer.write_from(position)
+        if end > position:
+            yield from items[position:end]
+            position = end
+            continue
+        yield items[position]
+        position += 1
+        if not conformed.fits_table():
+            break
+    return position
+
+
+def _conform(loader: FileLoader, items: Sequence[LoadItem]) -> "ConformedGroup | None":
+    """None if the first file cannot start a group."""
+    from dataset_platform.loading.group_conform import ConformedGroup
+    from dataset_platform.readers.multi_file import read_as_one
+
+    files = _read_files(loader, items)
+    settings = loader.context.config.source.format
+    known_headers = loader.conform_target().known_headers
+    group = read_as_one(files, settings, known_headers)
+    conformed = ConformedGroup(loader, group) if group else None
+    if conformed and (suspects := conformed.files_with_other_readings()):  # they must not sway how the others are read
+        files = [(name, b"" if position in suspects else data) for position, (name, data) in enumerate(files)]
+        group = read_as_one(files, settings, known_headers)
+        conformed = ConformedGroup(loader, group) if group else None
+    return conformed
+
+
+def _read_files(loader: FileLoader, items: Sequence[LoadItem]) -> list[tuple[str, bytes]]:
+    """Each file's name and bytes, without compression, and stage the originals. One to load alone has no bytes."""
+    files = []
+    originals = {}
+    size = 0
+    for item in items:
+        file = item.source
+        assert isinstance(file, SourceFile)
+        try:
+            data = file.path.read_bytes()
+            name, content = _unpacked(file, data, loader.context.config.source.format)
+            if file.is_unchanged():
+                originals[file.sha256] = data
+            else:
+                content = b""
+        except (OSError, Rejected):
+            name, content = file.name, b""
+        files.append((name, content))
+        size += len(content)
+        if size > MAX_GROUP_BYTES:
+            break
+    if loader.keeps_original(items[0]):
+        loader.context.pending.originals.add_contents(originals)
+    return files
+
+
+def _unpacked(file: SourceFile, data: bytes, settings: Format) -> tuple[str, bytes]:
+    """No bytes for an archive, for a PGP message, and for a file that is small only while it is compressed."""
+    if is_pgp_message(data, file.name):
+        return file.name, b""
+    if not file.name.lower().endswith(COMPRESSED_SUFFIXES):
+        return file.name, data
+    content, *others = file.contents(settings)
+    if others or content.member:
+        return file.name, b""
+    with content.open() as stream:
+        data = stream.read(MAX_FILE_BYTES + 1)
+        return content.name, b"" if len(data) > MAX_FILE_BYTES or stream.read(1) else data

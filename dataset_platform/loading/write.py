@@ -100,8 +100,7 @@ def _write_rows(loader: FileLoader, delivery: Delivery) -> int:
     batch = delivery.replayed_batch or pending.ledger_state.next_batch
     pending.add_batch(batch)
     with pending.deferring_removals() if items[0].is_tombstones else nullcontext():
-        _load_into_batch(loader, items[:1], batch)  # alone, since the fast path needs a schema that is up to date
-        _load_into_batch(loader, items[1:], batch)
+        _load_into_batch(loader, items, batch)
 
     with reporting_failure(items[-1]):
         deleted = 0
@@ -115,32 +114,25 @@ def _write_rows(loader: FileLoader, delivery: Delivery) -> int:
 
 
 def _load_into_batch(loader: FileLoader, items: Sequence[LoadItem], batch: int) -> None:
-    """If the fast path declines a group, halving finds the few files that must be loaded alone."""
-    if not small_files.is_eligible(loader, items):
-        for item in items:
+    for item in small_files.load_in_groups(loader, items, batch):
+        if item.report.status != "loaded":
             with reporting_failure(item):
                 loader.load(item, batch)
-    elif not small_files.load_as_group(loader, items, [batch] * len(items)):
-        for half in small_files.halves(items):
-            _load_into_batch(loader, half, batch)
 
 
 def _apply_as_separate_batches(loader: FileLoader, items: Sequence[LoadItem]) -> None:
-    """As `_load_into_batch`, but each item gets its own batch, and fails alone."""
+    """Each item gets its own batch, and fails alone."""
     context = loader.context
-    first_batch = context.pending.ledger_state.next_batch
-    batches = range(first_batch, first_batch + len(items))
-    if not small_files.is_eligible(loader, items):
-        for item in items:
+    options_by_columns: dict[tuple[str, ...], str] = {}  # nothing else differs between the files of a group
+    for item in small_files.load_in_groups(loader, items):
+        if item.report.status != "loaded":
             apply_delivery(loader, Delivery([item]))
-    elif small_files.load_as_group(loader, items, batches):
-        options = _replay_options(context, items[0])  # the files of a group have the same columns
-        for item, batch in zip(items, batches, strict=True):
-            context.pending.add_batch(batch)
-            record_item(context, item, options=options)
-    else:
-        for half in small_files.halves(items):
-            _apply_as_separate_batches(loader, half)
+            options_by_columns.clear()
+            continue
+        columns = tuple(item.report.columns)
+        if columns not in options_by_columns:
+            options_by_columns[columns] = _replay_options(context, item)
+        record_item(context, item, options=options_by_columns[columns])
 
 
 def _delete_keys(context: LoadContext, batch: int, keys: pl.DataFrame) -> int:

@@ -70,6 +70,7 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".zst": _open_zstd,
     ".zstd": _open_zstd,
 }
+COMPRESSED_SUFFIXES = (".zip", *_DECOMPRESSORS)
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class ByteSource:
 
     @property
     def is_compressed(self) -> bool:
-        return self.suffix in (".zip", *_DECOMPRESSORS)
+        return self.suffix in COMPRESSED_SUFFIXES
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:

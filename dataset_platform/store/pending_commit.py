@@ -105,6 +105,12 @@ class PendingCommit(PendingRows):
         """Mark a batch as live. Its number must be greater than those of all live batches."""
         self._state = self._state.with_batch(batch)
 
+    def add_batches(self, first: int, last: int) -> None:
+        """As `add_batch`, for consecutive numbers."""
+        self.add_batch(first)
+        *earlier, (start, _) = self._state.live
+        self._update_state(live=(*earlier, (start, last)), next_batch=max(self._state.next_batch, last + 1))
+
     def add_entry(self, entry: LedgerEntry) -> None:
         """Record a file or pull as loaded or skipped."""
         self._entries.append(entry)

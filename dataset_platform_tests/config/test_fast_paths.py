@@ -5,8 +5,6 @@ from dataset_platform.config.fast_paths import COMPATIBLE, INCOMPATIBLE, FastPat
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.source import Format
 
-DIRECT_WRITES = {FastPath.STREAMING_WRITER, FastPath.SMALL_FILES}
-
 
 @pytest.fixture(autouse=True)
 def switched_on(monkeypatch):
@@ -39,11 +37,11 @@ def test_an_unclassified_setting_takes_the_general_path_once_it_is_used():
         ({}, set()),
         ({"load": {"mode": "replace"}, "columns": {"a": {"type": "long", "unique": False}}}, set()),
         ({"source": {"format": {"skip_rows": 0, "skip_footer": 0}}}, set()),
-        ({"source": {"format": {"skip_footer": 1}}}, {FastPath.SMALL_FILES}),
+        ({"source": {"format": {"skip_footer": 1}}}, {FastPath.JOINED_FILES}),
         ({"source": {"format": {"path": "$.a"}}}, {FastPath.FLAT_JSON}),
         ({"columns": {"a": {}, "b": {"default": ""}}}, {FastPath.STREAMING_WRITER}),
-        ({"columns": {"a": {"index": True}}}, DIRECT_WRITES),
-        ({"load": {"key": ["a"]}}, DIRECT_WRITES),
+        ({"columns": {"a": {"index": True}}}, {FastPath.STREAMING_WRITER}),
+        ({"load": {"key": ["a"]}}, {FastPath.STREAMING_WRITER}),
     ],
 )
 def test_a_setting_rules_out_only_the_fast_paths_that_cannot_honour_it(settings, expected):

@@ -1,8 +1,17 @@
 """Many small files in one load end as they would one by one."""
 
+import gzip
+import io
+import json
+import random
+from datetime import datetime
+
+import polars as pl
 import pytest
 
-from dataset_platform.loading import small_files
+from dataset_platform.loading.file_loader import FileLoader
+from dataset_platform.store.quarantine import scan_quarantine, without_closed_rows
+from dataset_platform.store.snapshot import Snapshot
 
 HEADER = "id,name,amount,day\n"
 ODD_FILES = {
@@ -29,8 +38,56 @@ ODD_FILES = {
 }
 
 
+DATE_PATTERN = r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)"
 REPLACING = {"load": {"mode": "replace"}, "columns": {"name": {"default": "none"}, "land": {"default": "FR"}}}
 CASES = [*((odd, {}) for odd in ODD_FILES), *((odd, REPLACING) for odd in [*ODD_FILES][:8])]
+
+
+def outcome(sandbox, reports):
+    """All that the loads have left behind, apart from their ids and times."""
+    ledger = Snapshot(sandbox.table_folder).ledger
+    frame = sandbox.frame()
+    if "valid_from" in frame.columns:  # a time of loading counts only by its order
+        times = sorted({*frame["valid_from"], *frame["valid_to"].drop_nulls()})
+        ranks = {time: str(rank if time >= reports[0].started_at else time) for rank, time in enumerate(times)}
+        frame = frame.with_columns(
+            pl.Series(name, [ranks.get(time) for time in frame[name]], pl.String) for name in ("valid_from", "valid_to")
+        )
+    state = ledger.state
+    quarantine = scan_quarantine(ledger, only_live=True, with_typed=True)
+    return {
+        "files": [file.model_dump() for report in reports for file in report.files],
+        "reports": [(report.status, report.steps, report.checks, report.errors) for report in reports],
+        "rows": sorted(map(repr, frame.rows())) if state.history_at or len(reports) > 1 else frame.rows(),
+        "schema": frame.schema,
+        "originals": sorted((path.name, path.read_bytes()) for path in sandbox.table.glob("_originals/*")),
+        "entries": ledger.entries().drop("stamp", "load_id", "loaded_at").collect().rows(),
+        "state": (state.live, state.next_batch, state.inferred_formats, state.drift, state.xml_path),
+        "assumptions": sorted((known.column, known.batches, bool(known.disproved_by)) for known in state.assumptions),
+        "quarantine": quarantine.drop("load_id").collect().rows(),
+        "open": without_closed_rows(quarantine, ledger).select("batch", "line").collect().rows(),
+    }
+
+
+def load_both_ways(project, monkeypatch, loads, settings) -> list[str]:
+    """Assert that groups change nothing, and return the names of the files that were loaded alone in spite of them."""
+    alone = []
+    outcomes = []
+
+    def load(loader, item, batch, real=FileLoader.load):
+        alone.append(item.source.name)
+        real(loader, item, batch)
+
+    for switch, sandbox in (("off", project.other("alone")), ("on", project)):
+        monkeypatch.setenv("DSP_FAST_PATHS", switch)
+        if switch == "on":
+            monkeypatch.setattr(FileLoader, "load", load)
+        sandbox.declare(**settings)
+        outcomes.append(outcome(sandbox, [sandbox.load(files) for files in loads]))
+    for part, expected in outcomes[0].items():
+        assert outcomes[1][part] == expected, part
+    project.assert_consistent()
+    return alone
 
 
 @pytest.mark.slow
@@ -40,21 +97,117 @@ def test_one_odd_file_among_many_loads_as_it_would_alone(project, monkeypatch, o
     files["04.csv"] = ODD_FILES[odd]
     if "neighbour" in odd:
         files["05.csv"] = HEADER + "7,x,1.5,13/02/2026\n"
-    outcomes = []
-    groups_taken = []
+    settings = {"source": {"add_columns": ["file_name", "file_date"]}, **settings}
+    alone = load_both_ways(project, monkeypatch, [files], settings)
+    assert len(alone) < 9 or "neighbour" in odd
 
-    def load_as_group(*arguments, real=small_files.load_as_group):
-        groups_taken.append(real(*arguments))
-        return groups_taken[-1]
 
-    monkeypatch.setattr(small_files, "load_as_group", load_as_group)
-    monkeypatch.setattr(small_files, "MIN_FILES", 2)
-    for switch, sandbox in (("on", project), ("off", project.other("alone"))):
-        monkeypatch.setenv("DSP_FAST_PATHS", switch)
-        sandbox.declare(source={"add_columns": ["file_name", "file_date"]}, **settings)
-        report = sandbox.load(files)
-        kept = sorted((path.name, path.read_bytes()) for path in sandbox.table.glob("_originals/*"))
-        outcomes.append((report.status, report.files, report.steps, sandbox.frame().rows(), kept))
-        sandbox.assert_consistent()
-    assert any(groups_taken)
-    assert outcomes[0] == outcomes[1]
+FORMATS = ("csv", "csv.gz", "jsonl", "json", "pretty.json", "envelope.json", "one.json", "xml", "parquet", "xlsx")
+MODES = ("append", "replace", "upsert", "insert_new", "history")
+
+
+def encode(records, extension) -> bytes:
+    names = list(dict.fromkeys(name for record in records for name in record))
+    if extension == "csv.gz":
+        return gzip.compress(encode(records, "csv"), mtime=0)
+    if extension == "jsonl":
+        return "".join(f"{json.dumps(record)}\n" for record in records).encode()
+    if extension.endswith("json"):
+        document = {"envelope.json": {"data": records, "page": 1}, "one.json": records[0]}.get(extension, records)
+        return json.dumps(document, indent=2 if extension == "pretty.json" else None).encode()
+    if extension == "xml":
+        rows = ("".join(f"<{k}>{v}</{k}>" for k, v in record.items() if v is not None) for record in records)
+        return f"<rows>{''.join(f'<row>{row}</row>' for row in rows)}</rows>".encode()
+    columns = [pl.Series(name, [record.get(name) for record in records], strict=False) for name in names]
+    frame = pl.DataFrame(columns).with_columns(pl.col(pl.Null).cast(pl.String))
+    data = io.BytesIO()
+    getattr(frame, {"csv": "write_csv", "parquet": "write_parquet", "xlsx": "write_excel"}[extension])(data)
+    return data.getvalue()
+
+
+def random_settings(rng, mode, extension) -> dict:
+    def sometimes(chance, **settings):
+        return settings if rng.random() < chance else {}
+
+    load = {"mode": mode, **sometimes(0.6, on_invalid="quarantine")}
+    columns = sometimes(0.3, name={"default": "a", **sometimes(0.3, nullable=False)})
+    columns |= sometimes(0.2, land={"default": "FR"}) | sometimes(0.15, code={"unique": True})
+    columns |= sometimes(0.2, count={"nullable": False})
+    if mode not in ("append", "replace"):
+        load["key"] = rng.choice([["id"], ["id"], ["id", "flag"]])
+    if mode in ("upsert", "history") and rng.random() < 0.5:
+        load |= {"updated_at": "changed", **sometimes(0.5, null_updated_at=rng.choice(["newest", "drop"]))}
+        columns |= {"changed": {"type": "timestamp"}} if extension != "parquet" else {}
+    checks = [
+        {"column": "count", "max": 8},
+        {"column": "name", "values": ["a", "b"], "severity": "warn"},
+        {"column": ["code", "flag"], "unique": True},
+        {"sql": "amount < 9 or flag", "name": "cheap"},
+    ]
+    source = sometimes(0.4, add_columns=["file_name"]) | sometimes(0.3, date_pattern=DATE_PATTERN)
+    return {"source": source, "columns": columns, "load": load, "checks": [c for c in checks if rng.random() < 0.25]}
+
+
+def random_files(rng, extension, numbers, key_count, odd_rate) -> dict[str, bytes]:
+    """Few values, so that keys and whole rows come again. A rare value is invalid, ambiguous or of a wider type."""
+
+    def pick(usual, rare=()):
+        return rng.choice(rare if rare and rng.random() < odd_rate else usual)
+
+    files = {}
+    is_steady = rng.random() < 0.5
+    for number in numbers:
+        records = []
+        for _ in range(rng.randint(2, 4)):
+            key = rng.randrange(key_count)
+            changed = pick([datetime(2026, 1, rng.randint(1, 3 if is_steady else 28))], [None])
+            record = {
+                "id": pick([key], [None]),
+                "name": pick(["a"] if is_steady else ["a", "b", None], ["c", "two\nlines", ' x, "y" ', "2,50 €"]),
+                "count": pick([1] if is_steady else [1, 2], [9, 9, 9, None, "many", "many", 1.5]),
+                "amount": pick([2.25], [9.75, 9.75, "1,5", "1.234", None]),
+                "flag": key % 3 == 0,
+                "code": pick([f"k{key}"], ["k1"]),
+                "day": pick(["25/01/2026"], ["03/04/2026", "03/04/2026", "01/25/2026", "31/31/2026"]),
+                "changed": changed if extension == "parquet" or not changed else changed.isoformat(),
+            }
+            if "json" in extension and rng.random() < odd_rate:
+                del record[rng.choice(["name", "count", "day"])]
+            records.append(record)
+        if dropped := pick([None], ["name", "amount"]):
+            records = [{name: value for name, value in record.items() if name != dropped} for record in records]
+        data = encode(records, extension)
+        day = 1 + number - rng.choice([0, number % 2])
+        files[f"{number:02}_2026-02-{day:02}.{extension}"] = pick([data], [data, data, data[:-9], b""])
+    return files
+
+
+def random_case(seed):
+    rng = random.Random(seed)
+    extension = FORMATS[seed % len(FORMATS)]
+    mode = MODES[(seed + seed // len(FORMATS)) % len(MODES)]
+    key_count = rng.choice([4, 20, 1000])
+    odd_rate = rng.choice([0, 0.01, 0.03])
+    loads = [random_files(rng, extension, numbers, key_count, odd_rate) for numbers in (range(7), range(7, 18))]
+    return loads, random_settings(rng, mode, extension)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(20))
+def test_random_files_load_as_they_would_one_by_one(project, monkeypatch, seed):
+    load_both_ways(project, monkeypatch, *random_case(seed))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("extension", "mode"), list(zip(FORMATS, MODES * 2, strict=True)))
+def test_only_the_first_file_and_a_damaged_one_are_loaded_alone(project, monkeypatch, extension, mode):
+    files = {}
+    for number in range(9):
+        records = [{"id": key, "name": f"n{number}", "count": 1} for key in (number + 10, 1, 2)]
+        files[f"{number}.{extension}"] = encode(records, extension)
+    if mode != "replace":
+        files[f"5.{extension}"] = b"\x00damaged"
+    key = {} if mode in ("append", "replace") else {"key": "id"}
+    settings = {"load": {"mode": mode, "on_invalid": "quarantine", **key}, "checks": [{"column": "id", "max": 50}]}
+    alone = load_both_ways(project, monkeypatch, [files], settings)
+    assert {name[0] for name in alone} == ({"0"} if mode == "replace" else {"0", "5"})

@@ -21,7 +21,7 @@ from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.shrink_guard import ShrinkGuard
 from dataset_platform.loading.write import check_has_rows, record_item
 from dataset_platform.sources.files.source_file import LocalFile, SourceFile, date_in_name
-from dataset_platform.store.ledger.ledger import Correction
+from dataset_platform.store.ledger.ledger import Correction, LedgerEntry
 from dataset_platform.store.reports.report import FileReport, RowCounts
 
 _FORCE = (Advice("force", "To load it all the same"),)
@@ -114,8 +114,7 @@ class FileDeliveries:
         if self._mode.replaces:
             yield from self._replace_by_newest(due)
         else:
-            yield from self._add_all(due[:1])  # alone, since the fast path needs a schema that is up to date
-            yield from self._add_all(due[1:])
+            yield from self._add_all(due)
 
     def _position_in_earlier_loads(self, item: FileItem) -> tuple[datetime, datetime, int]:
         """A file that was sent again has a newer modification time, but keeps its place. New files come last."""
@@ -142,15 +141,52 @@ class FileDeliveries:
     # Modes that add to the table
 
     def _add_all(self, items: Sequence[FileItem]) -> Iterator[Delivery]:
-        """New files may take the fast path together. Halving finds the few that need a decision of their own."""
-        if not small_files.is_eligible(self._loader, items):
-            for item in items:
-                yield from self._add(item)
-        elif self._index.are_all_new(items):
-            yield Delivery(items, batch_per_item=True)
-        else:
-            for half in small_files.halves(items):
-                yield from self._add_all(half)
+        """Consecutive files that only add rows are delivered together, so that they can be loaded as a group."""
+        may_group = small_files.is_eligible(self._loader, items)
+        run: list[FileItem] = []
+        marks_in_run: set[object] = set()
+        for item in items:
+            marks = self._marks(item) if may_group else set()
+            if may_group and marks_in_run.isdisjoint(marks) and self._only_adds(item):
+                run.append(item)
+                marks_in_run |= marks
+                continue
+            yield from self._add_run(run)
+            run = []
+            marks_in_run = set()
+            yield from self._add(item)
+        yield from self._add_run(run)
+
+    def _marks(self, item: FileItem) -> set[object]:
+        """A file that shares one of these with an earlier file may be skipped for it, or may supersede it."""
+        marks: set[object] = {item.content_sha256}
+        if self._mode.appends:
+            marks.add(item.source.name)
+        if self._config.load.supersede == "file_date":
+            marks.add(item.file_date)
+        return marks
+
+    def _only_adds(self, item: FileItem) -> bool:
+        """Whether the file has new content, comes in order, and supersedes nothing."""
+        if self._index.has_content_of(item):
+            return False
+        try:
+            self._check_in_order(item)
+            return not (self._mode.appends and self._index.superseded_batches(item, force=False))
+        except (Rejected, OSError):
+            return False
+
+    def _add_run(self, items: Sequence[FileItem]) -> Iterator[Delivery]:
+        if not items:
+            return
+        namesakes = [self._namesakes(item) for item in items]
+        yield Delivery(items, batch_per_item=True)
+        for item, entries in zip(items, namesakes, strict=True):
+            if entries and item.report.status == "loaded":
+                _note_reused_name(item, entries[-1])
+
+    def _namesakes(self, item: FileItem) -> list[LedgerEntry]:
+        return self._index.live_entries_with_same_name(item) if self._mode.appends else []
 
     def _add(self, item: FileItem) -> Iterator[Delivery]:
         request = self._request
@@ -164,7 +200,7 @@ class FileDeliveries:
                 self._index.check_same_part(item, superseded)
         except ItemFailed:
             return
-        entries_with_same_name = self._index.live_entries_with_same_name(item) if self._mode.appends else []
+        namesakes = self._namesakes(item)
         removes_rows = bool(superseded or self._config.load.close_missing)
         delivery = Delivery([item], supersedes=superseded, guards_shrinking=removes_rows and not request.full)
         yield delivery
@@ -172,10 +208,8 @@ class FileDeliveries:
             return
         if superseded:
             item.add_note(Finding(f"superseded batch {', '.join(map(str, superseded))}"))
-        elif entries_with_same_name:
-            reason = f"has the name of batch {entries_with_same_name[-1].batch} but other content, and was added to it"
-            fix = "If such a file corrects the earlier one, set load.supersede: file_name."
-            item.add_note(Finding(reason, fix=fix, kind="reused_name"))
+        elif namesakes:
+            _note_reused_name(item, namesakes[-1])
 
     def _why_already_loaded(self, item: FileItem) -> str | None:
         index = self._index
@@ -282,3 +316,9 @@ class FileDeliveries:
         is_watched = item.source.place is not None
         if is_watched or (self._mode.has_one_row_per_key and self._index.name_had_other_bytes(item)):
             record_item(self._context, item)
+
+
+def _note_reused_name(item: FileItem, earlier: LedgerEntry) -> None:
+    reason = f"has the name of batch {earlier.batch} but other content, and was added to it"
+    fix = "If such a file corrects the earlier one, set load.supersede: file_name."
+    item.add_note(Finding(reason, fix=fix, kind="reused_name"))

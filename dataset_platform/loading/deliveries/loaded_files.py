@@ -63,14 +63,9 @@ class LoadedFileIndex:
         """Files with the same identity would load the same rows."""
         return self._identity(item.content_sha256, item.source.name, item.file_date)
 
-    def are_all_new(self, items: Sequence[FileItem]) -> bool:
-        """Whether no name and no content is in the ledger, or comes twice among the items."""
-        names = {item.source.name for item in items}
-        hashes = {item.content_sha256 for item in items}
-        if len(names) < len(items) or len(hashes) < len(items):
-            return False
-        has_known_name = any(self._find("name", name) for name in names)
-        return not has_known_name and not any(self._find("content_sha256", sha256) for sha256 in hashes)
+    def has_content_of(self, item: FileItem) -> bool:
+        """Whether a file with this content has been loaded or skipped, under any name."""
+        return bool(self._find("content_sha256", item.content_sha256))
 
     def was_processed(self, item: FileItem) -> bool:
         """Whether a load has processed this very watched file: it was only touched, or a crash left it in place."""

@@ -51,7 +51,7 @@ def incoming_start_times(batch: IncomingBatch, rows: pl.LazyFrame, as_of: dateti
     if not config.load.updated_at:
         start = pl.lit(as_of, UTC_TIMESTAMP)
     elif config.load.updated_at in rows.collect_schema():
-        start = _updated_at_in_utc(config, batch.pending.columns)
+        start = updated_at_in_utc(config, batch.pending.columns)
     else:
         start = pl.lit(BEGINNING, UTC_TIMESTAMP)
     times = rows.select(*config.key, LINE, start.alias(START)).collect()
@@ -87,7 +87,7 @@ def place_rows(
     return placed.select(LINE, START, end.alias(END), PART, ROW, VALID_FROM, is_still_valid.alias(IS_STILL_VALID))
 
 
-def _updated_at_in_utc(config: DatasetConfig, columns: Columns) -> pl.Expr:
+def updated_at_in_utc(config: DatasetConfig, columns: Columns) -> pl.Expr:
     name = config.load.updated_at
     column_type = columns[name].type if name in columns else None
     if name is None or column_type is None:
@@ -108,7 +108,7 @@ def _stored_versions(batch: IncomingBatch, times: pl.DataFrame, parts: Sequence[
     pending = batch.pending
     key = batch.config.key
     earliest_starts = times.group_by(_KEY_ID).agg(pl.first(*key), pl.min(START)).lazy()
-    updated_at = _updated_at_in_utc(batch.config, pending.columns).alias(_UPDATED_AT)
+    updated_at = updated_at_in_utc(batch.config, pending.columns).alias(_UPDATED_AT)
     ended_earlier = (pl.col(VALID_TO) < pl.col(START)).fill_null(False)
     is_last_that_ended = pl.col(VALID_FROM) == pl.col(VALID_FROM).filter(ended_earlier).max().over(_KEY_ID)
 

@@ -1,95 +1,141 @@
-"""A fast path: reads many small delimited files with one header as if they were one file.
+"""A fast path: joins many small delimited files with one header, and parses them as one file.
 
-That is right only if each file alone would give the same rows. So no file may have a title, a second header row, a
-totals row or a footnote, and any doubt about that sends all of them to the general path.
+That is right only if each file alone would give the same rows. So a file that may have a title, a second header row, a
+totals row or a footnote is left to be read alone.
 """
 
 import codecs
-import io
+import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache
 
 import polars as pl
 
-from dataset_platform.config import fast_paths
-from dataset_platform.config.fast_paths import FastPath
 from dataset_platform.config.models.source import Format
-from dataset_platform.readers import formats
-from dataset_platform.readers.byte_source import ByteSource
-from dataset_platform.readers.cells import empty_to_null
+from dataset_platform.errors import Rejected
 from dataset_platform.readers.csv import reader
 from dataset_platform.readers.csv.dialect import DELIMITERS, CsvDialect
-from dataset_platform.readers.csv.fast_path import parse_plain_chunk, read_plain_chunks
-from dataset_platform.readers.layout.body import TEXT_SHAPES, Body, SampleRow
+from dataset_platform.readers.csv.fast_path import parse_plain_chunk
+from dataset_platform.readers.file_group import FileGroup, are_most, as_texts, in_memory
+from dataset_platform.readers.layout.body import PROFILE_ROWS, TEXT_SHAPES, Body, SampleRow
 from dataset_platform.readers.layout.footer import chunk_frame, repeated_headers
 from dataset_platform.readers.layout.totals import suspect_tables
-from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk, SampleMismatch
+from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk
 from dataset_platform.readers.text_file import is_utf8
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
 
-CHUNK_BYTES = 2 * 2**20
-_EDGE_LINES = 3
-"""Of each file, the first two lines and the last one are looked at."""
+_PLAIN_LAYOUT = {"header_rows": 1, "skip_rows": 0, "skip_footer": 0, "skip_totals": False}
 
 
-def read_as_one(
-    files: Sequence[tuple[str, bytes]], settings: Format, known_headers: KnownHeaders
-) -> tuple[ParsedFile, list[int]] | None:
-    """The rows of all files, given by name and content, and each file's number of rows.
-
-    None, or an exception now or while the chunks are read, means that the files must be read one by one.
-    """
-    if not fast_paths.is_allowed(FastPath.SMALL_FILES, settings):
+def read_joined(
+    name: str, contents: Sequence[bytes], settings: Format, known_headers: KnownHeaders
+) -> FileGroup | None:
+    """None if too few of the files are regular and have the first one's header."""
+    first_file = reader.read(in_memory(name, contents[0]), settings, known_headers)
+    if first_file.dialect.get("header line") != 1 or first_file.dialect["escape"]:
         return None
-    sources = [ByteSource(name, partial(io.BytesIO, data), len(data), len(data)) for name, data in files]
-    if any(source.is_compressed or formats.detect_format(source, settings) != "csv" for source in sources):
+    if not any(len(chunk.lines) for chunk in list(first_file.chunks())) or first_file.notes:
         return None
-    first_file = reader.read(sources[0], settings, known_headers)
-    if first_file.dialect.get("header line") != 1 or first_file.notes:
+    dialect = CsvDialect(first_file.dialect["delimiter"], settings.quote, "", settings.multiline)
+    header, bodies = _bodies(contents, settings)
+    if not _is_unambiguous_header(header.decode(), first_file.headers, dialect):
         return None
-    dialect = CsvDialect(
-        first_file.dialect["delimiter"], settings.quote, first_file.dialect["escape"], settings.multiline
-    )
-    width = len(first_file.headers)
-    header_lines, bodies = zip(*(_split_off_header(data, settings) for _, data in files), strict=True)
-    row_counts = [body.count(b"\n") for body in bodies]
-    if len(set(header_lines)) > 1 or not all(row_counts) or any(b"\\" in body for body in bodies):
+    texts = as_texts(bodies)
+    is_regular = _is_regular(texts, dialect)
+    if not are_most(is_regular):
         return None
-    if not _is_unambiguous_header(header_lines[0].decode(), first_file.headers, dialect):
+    line_counts = texts.str.count_matches("\n", literal=True).cast(pl.Int64).set(~is_regular, 1)
+    bodies = [body if regular else b"\n" for body, regular in zip(bodies, is_regular, strict=True)]
+    plain = settings.model_copy(update={**_PLAIN_LAYOUT, "encoding": "utf-8", "delimiter": dialect.delimiter})
+    joined = reader.read(in_memory(name, b"".join([header, *bodies])), plain, known_headers)
+    if joined.headers != first_file.headers or joined.hinted_chunks is None:
         return None
-
-    edges = parse_plain_chunk(b"".join(map(_edge_lines, bodies)), dialect, width)
-    if edges is None:
-        return None
-    edge_rows = [SampleRow(0, 0, list(cells)) for cells in empty_to_null(edges, settings).fill_null("").iter_rows()]
-
-    def is_plain_alone(index: int) -> bool:
-        return _keeps_all_rows_alone(sources[index], row_counts[index], settings, known_headers)
-
-    body = Body(edge_rows, width)
-    for index, row_count in enumerate(row_counts):
-        rows = edge_rows[index * _EDGE_LINES : (index + 1) * _EDGE_LINES]
-        is_plain = all(row.cells[0] and body.fits(row) for row in rows) and not rows[-1].holds_count(row_count - 1)
-        if not is_plain and not is_plain_alone(index):
-            return None
-    file_ends = pl.Series(row_counts).cum_sum()
+    read_chunks = joined.hinted_chunks
+    body, suspects = _examine_edges(bodies, line_counts, dialect, settings, len(joined.headers))
+    last_lines = line_counts.cum_sum()
+    row_counts = Counter[int]()
+    lines_in_rows = Counter[int]()
 
     def chunks(hints: LatestHints) -> Iterator[RawChunk]:
-        rows_read = 0
-        for chunk in read_plain_chunks(_join_bodies(bodies), settings, dialect, width, 0, hints):
-            frame = chunk_frame(chunk)
-            file_indexes = file_ends.search_sorted(chunk.lines, "right")
-            suspects = {*suspect_tables(body, frame, file_indexes), *_files_with_labels(body, frame, file_indexes)}
-            if repeated_headers(chunk, first_file.headers) or not all(map(is_plain_alone, suspects)):
-                raise SampleMismatch
-            rows_read += len(chunk.lines)
+        row_counts.clear()
+        lines_in_rows.clear()
+        rows_of_last_file = None  # a file may go on in the next chunk
+        for chunk in read_chunks(hints):
+            chunk = _without_header_line(chunk)
+            rows = chunk_frame(chunk)
+            positions = last_lines.search_sorted(chunk.lines)
+            _count_rows(rows, positions, row_counts, lines_in_rows)
+            suspects.update(suspect_tables(body, rows, positions), _files_with_labels(body, rows, positions))
+            if lines := repeated_headers(chunk, joined.headers):
+                suspects.update(last_lines.search_sorted(pl.Series(lines)))
+            if len(positions):
+                if positions[0] == rows_of_last_file:
+                    suspects.add(positions[0])
+                rows_of_last_file = positions[-1]
             yield chunk
-        if rows_read != sum(row_counts):
-            raise SampleMismatch
 
-    return replace(first_file, chunks=lambda: chunks(lambda: NO_HINTS), hinted_chunks=chunks), row_counts
+    @cache
+    def members() -> list[ParsedFile | None]:
+        def is_member(position: int, line_count: int) -> bool:
+            if lines_in_rows[position] != line_count:  # it has an empty or a malformed line
+                return False
+            if position not in suspects:
+                return True
+            return _keeps_all_rows_alone(name, contents[position], row_counts[position], settings, known_headers)
+
+        return [first_file if is_member(*file) else None for file in enumerate(line_counts)]
+
+    parsed = replace(first_file, chunks=lambda: chunks(lambda: NO_HINTS), hinted_chunks=chunks)
+    return FileGroup(parsed, last_lines.to_list(), members, header_lines=1)
+
+
+def _bodies(contents: Sequence[bytes], settings: Format) -> tuple[bytes, list[bytes]]:
+    """The first file's first line, and what follows that line in each file, in UTF-8 and with a last line end."""
+    if not is_utf8(settings):
+        contents = [data.decode(settings.encoding).encode() for data in contents]
+    header = contents[0].removeprefix(codecs.BOM_UTF8).partition(b"\n")[0]
+    bodies = []
+    for data in contents:
+        first_line, _, body = data.removeprefix(codecs.BOM_UTF8).partition(b"\n")
+        if first_line.removesuffix(b"\r") != header.removesuffix(b"\r"):
+            body = b""
+        bodies.append(body + b"\n" if body and not body.endswith(b"\n") else body)
+    return header + b"\n", bodies
+
+
+def _is_regular(bodies: pl.Series, dialect: CsvDialect) -> pl.Series:
+    """Which bodies split in one way only: each quote opens or closes a value, and there is no backslash."""
+    delimiter = pl.escape_regex(dialect.delimiter)
+    quote = pl.escape_regex(dialect.quote)
+    field = rf"[^\x00\r\n\\{delimiter}{quote}]*"
+    if quote:
+        field = rf"(?:{field}|(?:{quote}(?:[^\x00\r\\{quote}]|\r\n)*{quote})+)"
+    return bodies.str.contains(rf"\A(?:{field}(?:{delimiter}{field})*\r?\n)+\z").fill_null(False)
+
+
+def _without_header_line(chunk: RawChunk) -> RawChunk:
+    """The chunk with its lines counted from the first row. A malformed row's file is read alone."""
+    reread = chunk.reread
+    return replace(
+        chunk, lines=chunk.lines - 1, malformed=(), reread=(lambda: _without_header_line(reread())) if reread else None
+    )
+
+
+def _count_rows(rows: pl.DataFrame, positions: pl.Series, row_counts: Counter[int], line_counts: Counter[int]) -> None:
+    """Add each file's rows, and the lines that they take, to the counts."""
+    runs = positions.rle().struct.unnest()
+    counts = dict(zip(runs["value"].to_list(), runs["len"].to_list(), strict=True))
+    row_counts.update(counts)
+    line_counts.update(counts)
+    lines = rows[:, -1]
+    if len(lines) and pl.String in rows.dtypes:
+        line_ends = rows.select(pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n", literal=True))).to_series()
+        has_line_ends = line_ends > 0
+        for position, count in zip(positions.filter(has_line_ends), line_ends.filter(has_line_ends), strict=True):
+            line_counts[position] += count
 
 
 def _files_with_labels(body: Body, rows: pl.DataFrame, file_indexes: pl.Series) -> list[int]:
@@ -101,16 +147,6 @@ def _files_with_labels(body: Body, rows: pl.DataFrame, file_indexes: pl.Series) 
     return file_indexes.filter(has_labels).to_list()
 
 
-def _split_off_header(data: bytes, settings: Format) -> tuple[bytes, bytes]:
-    """The first line and the rest, in UTF-8, each with a line end."""
-    if not is_utf8(settings):
-        data = data.decode(settings.encoding).encode()
-    header, _, body = data.removeprefix(codecs.BOM_UTF8).partition(b"\n")
-    if body and not body.endswith(b"\n"):
-        body += b"\n"
-    return header + b"\n", body
-
-
 def _is_unambiguous_header(line: str, headers: list[str], dialect: CsvDialect) -> bool:
     """Whether the line decides the delimiter, and is neither a title nor data, whatever follows it."""
     other_delimiters = re.escape("".join(DELIMITERS).replace(dialect.delimiter, ""))
@@ -119,22 +155,53 @@ def _is_unambiguous_header(line: str, headers: list[str], dialect: CsvDialect) -
     return set(SampleRow(0, 0, headers).shapes) <= TEXT_SHAPES
 
 
-def _edge_lines(body: bytes) -> bytes:
-    """The first two lines and the last one, which also stands in for any that a short file lacks."""
-    first_lines = body.split(b"\n", _EDGE_LINES - 1)[:-1]
-    last_line = body[body.rfind(b"\n", 0, -1) + 1 : -1]
-    padding = [last_line] * (_EDGE_LINES - len(first_lines))
-    return b"\n".join([*first_lines, *padding]) + b"\n"
+def _examine_edges(
+    bodies: Sequence[bytes], line_counts: pl.Series, dialect: CsvDialect, settings: Format, width: int
+) -> tuple[Body, set[int]]:
+    """What the first two rows and the last row of the files have in common, and the files in which one stands out."""
+    nulls = set(settings.null_values)
+    quote = dialect.quote.encode()
+    records = (record.decode() for body in bodies for record in _edge_records(body, quote))
+    rows = [
+        SampleRow(0, 0, ["" if cell in nulls else cell for cell in map(str.strip, cells)])
+        for cells in csv.reader(records, delimiter=dialect.delimiter, quotechar=dialect.quote or None)
+    ]
+    body = Body(rows[: 3 * PROFILE_ROWS], width)
+    suspects = set()
+    for position, line_count in enumerate(line_counts):
+        edges = rows[3 * position : 3 * position + 3]
+        is_usual = all(len(row.cells) == width and row.cells[0] and body.fits(row) for row in edges)
+        if not is_usual or edges[-1].holds_count(line_count - 1):
+            suspects.add(position)
+    return body, suspects
 
 
-def _keeps_all_rows_alone(source: ByteSource, row_count: int, settings: Format, known_headers: KnownHeaders) -> bool:
-    parsed_file = reader.read(source, settings, known_headers)
-    return sum(len(chunk.lines) for chunk in parsed_file.chunks()) == row_count and not parsed_file.notes
+def _edge_records(body: bytes, quote: bytes) -> tuple[bytes, bytes, bytes]:
+    """The first two records and the last one, which also stands in for a second that a short file lacks."""
+
+    def is_cut(start: int, end: int) -> bool:
+        return bool(quote) and body.count(quote, start, end) % 2 == 1
+
+    def end_of_record(start: int) -> int:
+        end = body.find(b"\n", start) + 1
+        while is_cut(start, end):
+            end = body.find(b"\n", end) + 1
+        return end
+
+    last_start = body.rfind(b"\n", 0, -1) + 1
+    while is_cut(last_start, len(body)):
+        last_start = body.rfind(b"\n", 0, last_start - 1) + 1
+    last = body[last_start:]
+    second_start = end_of_record(0)
+    second = body[second_start : end_of_record(second_start)] if second_start < len(body) else last
+    return body[:second_start], second, last
 
 
-def _join_bodies(bodies: Sequence[bytes]) -> Iterator[bytes]:
-    """Chunks of about CHUNK_BYTES. The first two files go alone, so that type hints are known early."""
-    yield from bodies[:2]
-    files_per_chunk = max(1, CHUNK_BYTES * len(bodies) // sum(map(len, bodies)))
-    for start in range(2, len(bodies), files_per_chunk):
-        yield b"".join(bodies[start : start + files_per_chunk])
+def _keeps_all_rows_alone(
+    name: str, data: bytes, row_count: int, settings: Format, known_headers: KnownHeaders
+) -> bool:
+    try:
+        parsed = reader.read(in_memory(name, data), settings, known_headers)
+        return sum(len(chunk.lines) for chunk in parsed.chunks()) == row_count and not parsed.notes
+    except Rejected:
+        return False
