@@ -174,19 +174,35 @@ def _in_masking_backups(discovery: Discovery) -> Iterator[Leftover]:
             continue
         if not files:
             continue
-        verdict = discovery.text_search.verdict(parquet_cells(files))
+        verdict = discovery.text_search.verdict(_original_cells(files))
         # The dataset may have pulled masked values, which tell nothing about the originals in the backup.
         is_of_source = bool(discovery.hashes.values) and _has_masked_source_table(discovery, job)
         is_unsure = verdict is TextVerdict.UNSURE and connection in own_connections
         if verdict is TextVerdict.FOUND or is_of_source or is_unsure:
             holds = "holds" if verdict is TextVerdict.FOUND else "may hold"
-            names = json.loads((job / "job.json").read_bytes()).get("renamed_to") or [job.name]
+            names = _backup_names(job)
             commands = " && ".join(f"dsp backup delete {connection} {name}" for name in names)
             yield Leftover(
                 message=f"Not reached: {' and its copy '.join(names)}, a backup of masking in place, which {holds} "
                 f"the person. Delete it: {commands}",
                 path=f"{place}/{files[-1].name}",
             )
+
+
+def _original_cells(files: list[StoragePath]) -> Iterator[pl.Series]:
+    """A backup of SQLite has a letter for the type before each value, which would hide its first word."""
+    for cells in parquet_cells(files):
+        yield cells
+        if cells.str.contains("^[tirb]").all():
+            yield cells.str.slice(1)
+
+
+def _backup_names(job: StoragePath) -> list[str]:
+    """A backup may have been renamed, and its copies share its files."""
+    try:
+        return json.loads((job / "job.json").read_bytes()).get("renamed_to") or [job.name]
+    except (FileNotFoundError, ValueError):
+        return [job.name]
 
 
 def _has_masked_source_table(discovery: Discovery, job: StoragePath) -> bool:
