@@ -138,7 +138,9 @@ class AccessRequestStore:
         """Decide the requests whose role has been merged, or whose dataset is gone. Returns whether there were any."""
         is_any_decided = False
         for request in self.open():
-            if request.dataset and request.dataset not in self._project.ids:
+            is_declared = request.dataset is None or request.dataset in self._project.ids
+            # A file may be missing for a moment during a deployment, but its table is not.
+            if not is_declared and not (self._project.lake / str(request.dataset)).is_dir():
                 is_any_decided |= self.decide(request, "declined", "That dataset was renamed or removed.")
             elif self.is_fulfilled(request):
                 is_any_decided |= self.decide(request, "granted")

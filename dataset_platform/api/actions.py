@@ -7,7 +7,6 @@ server process how it stands. A record holds no value of a dataset, and is delet
 
 import hashlib
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
@@ -124,6 +123,7 @@ def refresh(dataset: DatasetSpec) -> Action:
         caller.progress("Waiting for other refreshes")
         event = audit_event("refresh", dataset.id, caller.started_by)
         with _REFRESH_SLOTS, audit_scope(dataset.project.lake, event):
+            caller.progress("Starting")
             report = loading.refresh(dataset, replace(caller, confirm=None))
             event.details["report"] = report.id
             event.set_outcome(report)
@@ -239,18 +239,16 @@ def find_record(project: ProjectConfig, question_id: str) -> ActionRecord | None
 
 
 def _run_and_record(path: StoragePath, caller: Caller, record: ActionRecord, action: Action, state: str) -> None:
-    saved_at = 0.0
-
     def progress(text: str) -> None:
-        nonlocal saved_at
-        if time.monotonic() - saved_at >= PROGRESS_SECONDS:
-            saved_at = time.monotonic()
-            with suppress(OSError):
-                step = record.model_copy(update={"lines": [text]})
-                path.write_atomically(step.model_dump_json().encode(), path.parent)
+        record.lines = [text]
 
+    running = run_in_background(lambda: action.run(replace(caller, progress=progress), state))
+    while not wait([running], PROGRESS_SECONDS).done:
+        with suppress(OSError):
+            path.write_atomically(record.model_dump_json().encode(), path.parent)
+    record.lines = []
     try:
-        outcome = action.run(replace(caller, progress=progress), state)
+        outcome = running.result()
         record.status = outcome.status if isinstance(outcome, Report | MaskingReport) else "success"
         if isinstance(outcome, Report):
             record.report = outcome.id
@@ -268,10 +266,10 @@ def _outcome_lines(report: Report) -> list[str]:
     """What concerns a load's files stays in its report, since no erasure reaches these lines."""
     lines = [error.without_values for error in report.errors]
     if report.action != "load":
-        notes = [note.without_values for note in report.notes if report.ok]
-        return [*lines, *(notes[1:] if report.action == "undo" else notes)]  # an undo's summary names a file
+        notes = [note.without_values for note in report.notes if not report.errors]
+        return [*lines, *notes[1:]]  # the first is the summary, which may name a file
     counts = {"added": report.rows.inserted, "updated": report.rows.updated, "removed": report.rows.deleted}
-    counts["quarantined"] = report.rows.rejected
+    counts["quarantined"] = sum(file.rows.rejected for file in report.files if file.status == "loaded")
     lines += [f"{counted(count, 'row')} {label}." for label, count in counts.items() if count]
     if report.rejected_files:
         lines.append(f"{counted(len(report.rejected_files), 'file')} rejected.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from dataset_platform.alerts.content import headline, sample_alert
+from dataset_platform.alerts.inbox import INBOX_PREFIX, site_audience
 from dataset_platform.alerts.reconcile import table_folder
 from dataset_platform.alerts.sending import AlertSender
 from dataset_platform.alerts.state import AlertStore
@@ -47,8 +48,10 @@ def overview(dataset: DatasetSpec) -> AlertOverview:
     settings = dataset.project.platform.alerts
     state = AlertStore(dataset.table_folder).read_state()
     subscribed = subscriptions(dataset.config, settings)
+    for name, topics in site_audience(dataset.project, dataset.id).items():
+        subscribed.append(Subscription(name, "inbox" if name.startswith(INBOX_PREFIX) else "email", topics, ["site"]))
     for subscription in subscribed:
-        if not subscription.gets:
+        if not subscription.gets or subscription.recipient.startswith(INBOX_PREFIX):
             continue
         if reason := unreachable_reason(subscription.recipient, settings):
             subscription.problem = f"Cannot be delivered: {reason}"

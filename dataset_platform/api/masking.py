@@ -42,12 +42,17 @@ def rollback(
 ) -> MaskingReport:
     """Write the original values of a backup back into the database."""
     project.environment.require("masking_in_place")
+
+    def ask(question: str) -> None:
+        has_option = caller.wording is None and not keep_changes
+        caller.ask(f"{question} To keep changed values, add --keep-changes." if has_option else question)
+
     return run.roll_back(
         project,
         connection,
         backup_name,
         caller.started_by,
-        caller.ask,
+        ask,
         caller.progress,
         mode=mode,
         keeps_changes=keep_changes,

@@ -49,7 +49,7 @@ class ChangePlan:
 def table_state(table: Snapshot) -> str:
     """A text that changes with the table and with its backups. In a folder, backups change without a commit."""
     backups = [f"{backup.name}@{backup.metadata.created_at.isoformat()}" for backup in backups_in_snapshot(table)]
-    return " ".join([str(table.ledger.state.pointer), *backups])
+    return " ".join([str(table.version), str(table.ledger.state.pointer), *backups])
 
 
 def plan_change(dataset: DatasetSpec, request: LoadRequest, change: TableChange) -> ChangePlan:

@@ -40,7 +40,7 @@ def describe_rollback(
         lines.append(describe_table_change(_table_to_restore(session, job, record), record.columns))
     if job.state == "rolled_back":
         lines.append("It was rolled back already, so the tables may have newer values than the backup.")
-    changed = "stay" if keeps_changes else "are overwritten too, unless you choose to keep changes"
+    changed = "stay" if keeps_changes else "are overwritten too"
     deleted = "come back" if reinserts_deleted_rows(mode) else "stay deleted"
     lines.append(f"Values that were changed since {changed}. Rows that were deleted since {deleted}.")
     return "\n".join(lines)

@@ -23,6 +23,8 @@ from dataset_platform.store.snapshot import Snapshot, table_to_read
 
 router = APIRouter()
 LINK_DAYS = (1, 7, 30, 90)
+MAX_ROWS_FOR_WORKBOOK = 100_000
+"""For a larger table the form suggests CSV."""
 _MAX_BATCH_DIGITS = 18
 
 
@@ -77,7 +79,9 @@ def _require_visible(chosen: list[str], visible: list[str]) -> None:
 @router.get("/catalog/{dataset_id}/export")
 def export_page(request: Request, viewer: LoggedIn, dataset_id: str, batch: str = "") -> Response:
     dataset = viewer.dataset(dataset_id, "view_rows")
-    return _export_page(request, viewer, dataset, ExportForm(format="xlsx", labels=True, batches=batch))
+    is_small = table_to_read(dataset).row_count <= MAX_ROWS_FOR_WORKBOOK
+    form = ExportForm(format="xlsx" if is_small else "csv", labels=True, batches=batch)
+    return _export_page(request, viewer, dataset, form)
 
 
 def _export_page(request: Request, viewer: Viewer, dataset: DatasetSpec, form: ExportForm, error: str = "") -> Response:

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from deltalake import DeltaTable
 
 from dataset_platform.api import actions
 from dataset_platform.config.project import ProjectConfig
@@ -50,6 +51,12 @@ def test_after_another_load_it_asks_again(project, admin):
     assert project.rows() == [(1,), (2,)]
 
 
+def test_after_another_tools_change_it_asks_again(project, admin):
+    form = admin.get(f"{ACTIONS}/undo")
+    DeltaTable(project.table).delete("id = 1")
+    assert send(admin, form).status_code == 409
+
+
 def test_an_action_that_waits_behind_a_change_does_not_apply_to_its_result(project, admin, monkeypatch):
     monkeypatch.setattr(actions, "WAIT_SECONDS", 0.01)
     forms = [admin.get(f"{ACTIONS}/undo") for _ in range(2)]
@@ -89,12 +96,14 @@ def test_another_backup_of_the_same_name_is_not_deleted(project, admin):
 
 def test_a_refresh_outlives_its_request_and_only_its_starter_sees_it(project, admin, monkeypatch):
     monkeypatch.setattr(actions, "WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(actions, "PROGRESS_SECONDS", 0.05)
     project.drop("c.csv", "id\n3\n")
     loader = logged_in(project, "load")
     form = loader.get(f"{ACTIONS}/refresh")
     with writer_lock(project.table_folder):
         running = loader.post(form.url, data=hidden_fields(form))
         assert ("Running" in text_of(running), len(project.rows())) == (True, 2)
+        until(lambda: "Waiting for another load" in text_of(loader.get(running.url)))
     until(lambda: "1 row added." in text_of(loader.get(running.url)))
     assert admin.get(running.url).status_code == 404
     assert audited(project) == [("refresh", "load@example.com", "done")]

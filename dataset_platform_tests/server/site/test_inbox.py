@@ -91,6 +91,11 @@ def test_an_owner_who_also_subscribes_gets_one_email(owned, mail):  # noqa: F811
     assert "engineers have set up for you" in text_of(owner.post("/catalog/d/subscribe", data=BOTH))
     owned.load(BAD)
     assert len(mail.take()) == 1
+    listed = api.alerts.overview(ProjectConfig(owned.root).dataset("d")).subscriptions
+    assert [(each.by, each.problem) for each in listed if each.subscribed_as == ["site"]] == [
+        ("inbox", None),
+        ("email", None),
+    ]
 
 
 @pytest.mark.slow

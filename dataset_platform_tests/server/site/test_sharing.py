@@ -54,7 +54,7 @@ def test_a_link_serves_only_its_columns_is_counted_and_is_revoked(project):
     refused = anybody.get(link, params={"format": "csv", "columns": "emai"})
     assert (refused.status_code, "email" in refused.text) == (422, False)
     anybody.app.state.usage_counter.save()
-    assert "the-auditors active 2" in text_of(admin.get(SHARE))
+    assert "the-auditors id, town 2 active" in text_of(admin.get(SHARE))
     act(admin, "/catalog/d/actions/revoke-link?link=the-auditors")
     assert anybody.get(link).status_code >= 400
     assert "no second link" in text_of(send(admin, form, name="the auditors", columns=["id"]))
