@@ -69,7 +69,7 @@ class Alert:
 
 def sample_alert(project: ProjectConfig) -> Alert:
     body = f"`dsp alerts test` sent this from the project {project.root.name}. Nothing is wrong."
-    return Alert("test", "Test alert", body, link=_dagster_url(project))
+    return Alert("test", "Test alert", body, link=dagster_url(project))
 
 
 def headline(incident: Incident, *, is_over: bool = False) -> str:
@@ -112,7 +112,7 @@ def compose_alert(
             origin += f", run {run}"
         paragraphs.append(f"{origin}.\nDetails: dsp history {dataset_id}")
     name = dataset_id or f"Project {_inert_line(project.root.name)}"
-    link = _dagster_url(project)
+    link = dagster_url(project)
     if link and dataset_id:
         link += f"/runs/{quote(run)}" if run else f"/assets/{dataset_id}"
     status: AlertStatus = "changed"
@@ -220,7 +220,7 @@ def _readable_report(store: ReportStore, load_id: str) -> Report | None:
     return None
 
 
-def _dagster_url(project: ProjectConfig) -> str | None:
+def dagster_url(project: ProjectConfig) -> str | None:
     return _base_url(project, os.environ.get(DAGSTER_URL_VARIABLE) or project.platform.alerts.dagster_url)
 
 

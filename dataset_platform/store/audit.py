@@ -23,7 +23,7 @@ AuditAction = Literal[
     "undo", "rollback", "reload", "delete_batches", "delete_backup", "expire_backup", "erase", "drop", "rename",
     "overwrite", "export", "download", "push", "mask", "create_key", "revoke_key", "create_link", "revoke_link",
     "query", "show", "dismiss", "accept", "unblock", "login", "logout", "refresh", "create_backup", "copy_backup",
-    "rename_backup", "subscribe", "unsubscribe", "request_access", "decline_access", "grant_access", "upload",
+    "rename_backup", "subscribe", "unsubscribe", "request_access", "decline_access", "upload",
 ]  # fmt: skip
 AuditOutcome = Literal["done", "failed", "unconfirmed"]
 _DAY_LENGTH = len("YYYYMMDD")
