@@ -9,13 +9,12 @@ from typing import Any
 import polars as pl
 from lxml import etree
 
+from dataset_platform.catalog.numbered_table import ROW_NUMBER
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.schema.columns import Columns
 from dataset_platform.schema.names import unique_name
 from dataset_platform.schema.types import LONG, ColumnType, struct_type
 
-ROW_NUMBER = "_row"
-"""A row's number in one version of the table, from 1. It is the key of a table that has no other."""
 MAX_NAME_LENGTH = 128
 _SHORTENED_NAME_LENGTH = MAX_NAME_LENGTH - 8
 """Leaves room for a suffix that makes the name unique."""

@@ -16,7 +16,7 @@ from dataset_platform.server.odata import edm
 from dataset_platform.server.odata.json_rows import entity_json
 from dataset_platform.server.odata.protocol import JsonFormat, ODataRefusal
 from dataset_platform.server.odata.query import ODataQuery, parse_query
-from dataset_platform.server.odata.table import NumberedTable, read_page
+from dataset_platform.server.odata.table import EntityTable, read_page
 from dataset_platform.server.paging import PageTokens, PinnedVersion, pinned_table
 from dataset_platform.text import quoted
 
@@ -105,10 +105,10 @@ class Feed:
         return url
 
     @contextmanager
-    def _table(self, pinned: PinnedVersion | None = None) -> Iterator[tuple[NumberedTable, PinnedVersion]]:
+    def _table(self, pinned: PinnedVersion | None = None) -> Iterator[tuple[EntityTable, PinnedVersion]]:
         with pinned_table(self.dataset, pinned) as (snapshot, pinned):
             try:
-                yield NumberedTable(self.dataset, snapshot), pinned
+                yield EntityTable(self.dataset, snapshot), pinned
             except (pl.exceptions.InvalidOperationError, pl.exceptions.ComputeError) as error:
                 if not _OVERFLOW_ERROR.search(str(error)):
                     # Polars' own words may quote values.

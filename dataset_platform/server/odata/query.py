@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import polars as pl
 
+from dataset_platform.catalog.numbered_table import SortKey
 from dataset_platform.schema.types import BOOLEAN
 from dataset_platform.server.odata import edm, operators
 from dataset_platform.server.odata.operands import (
@@ -28,14 +29,6 @@ _PRECEDENCE = (("eq", "ne"), ("gt", "ge", "lt", "le"), ("add", "sub"), ("mul", "
 """The operators that bind more tightly than `and`, loosest first."""
 _COMPARISONS = {"eq", "ne", "gt", "ge", "lt", "le"}
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class SortKey:
-    """One item of $orderby."""
-
-    value: pl.Expr
-    is_descending: bool
 
 
 @dataclass(frozen=True)

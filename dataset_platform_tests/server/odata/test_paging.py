@@ -6,6 +6,7 @@ import pytest
 import requests
 from odata import ODataService
 
+from dataset_platform.catalog import numbered_table
 from dataset_platform.server.odata import feed, table
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform_tests.projects import Sandbox
@@ -67,8 +68,8 @@ def mixed(tmp_path_factory):
     ],
 )
 def test_pages_hold_each_row_once_and_in_order(mixed, monkeypatch, orderby, options):
-    monkeypatch.setattr(table, "RANGE_ROWS", 7)
-    monkeypatch.setattr(table, "MAX_SKIP_PER_PASS", 5)
+    monkeypatch.setattr(numbered_table, "RANGE_ROWS", 7)
+    monkeypatch.setattr(numbered_table, "MAX_SKIP_PER_PASS", 5)
     client, stored = mixed
     expected = [row | {"_row": row["id"]} for row in stored if "filter" not in options or row["id"] % 3]
     for name, *way in map(str.split, reversed(orderby.split(",") if orderby else [])):
