@@ -21,31 +21,36 @@ class ProjectCache:
         self._root = root
         self._environment = environment
         self._lock = threading.Lock()
-        self._cached: tuple[ProjectConfig, ChangeDetector] | None = None
+        self._cached: tuple[ProjectConfig, list[ChangeDetector]] | None = None
 
     def current(self) -> ProjectConfig:
         """The project as its files are now. Each call checks them, so an edit applies to the very next request."""
-        cached = self._cached
-        if cached and not cached[1].has_changed():
-            return cached[0]
+        if project := self._unchanged():
+            return project
         with self._lock:
-            if self._cached is None or self._cached[1].has_changed():  # or another thread has just read them
-                started_at = time.time()
-                project = ProjectConfig(self._root, self._environment)
-                self._cached = project, ChangeDetector(list(_config_paths(project)), read_since=started_at)
-            return self._cached[0]
+            if project := self._unchanged():  # another thread has just read them
+                return project
+            root = self._root
+            started_at = time.time()
+            shared = [root / PLATFORM_FILE, root / GRANTS_FILE, root / ".env"]
+            yaml_files = ChangeDetector([*shared, *folders_below(root / "datasets"), *dataset_files(root)])
+            project = ProjectConfig(root, self._environment)
+            self._cached = project, [yaml_files, ChangeDetector(_referenced_files(project), read_since=started_at)]
+            return project
+
+    def _unchanged(self) -> ProjectConfig | None:
+        project, detectors = self._cached or (None, [])
+        return None if any(detector.has_changed() for detector in detectors) else project
 
 
-def _config_paths(project: ProjectConfig) -> Iterator[Path]:
-    """All that the configuration is read from. Finding that out parses every dataset's file."""
+def _referenced_files(project: ProjectConfig) -> Iterator[Path]:
+    """The other files that the configuration is read from. Finding them parses every dataset's file."""
     root = project.root
-    yield from (root, root / PLATFORM_FILE, root / GRANTS_FILE, root / ".env", *folders_below(root / "datasets"))
     with suppress(OSError):  # the lake is opened once, with credentials that may come from such files
         references = VARIABLE_REFERENCE.finditer((root / PLATFORM_FILE).read_text("utf-8", "replace"))
         yield from (root / Path(reference["file"]).expanduser() for reference in references if reference["file"])
     configs = project.parsed_configs()
     for path in dataset_files(root):
-        yield path
         config = configs.get(path.stem)
         if config is None:  # its mistake may be in the file of its query
             settings = read_document(path, path.name).data.get("source")

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from dataset_platform.api.refreshing import RefreshOutcome
     from dataset_platform.catalog.batches import Batch
     from dataset_platform.catalog.diff import DatasetDiff
+    from dataset_platform.catalog.profile import Profile
     from dataset_platform.catalog.status.problem import Problem
     from dataset_platform.lifecycle.backups import BackupSummary
     from dataset_platform.lifecycle.erasure.person import PersonResult
@@ -186,6 +187,10 @@ class Dataset:
         return api.reading.diff(
             self._spec, _caller(), against=against, backup=backup, as_of=as_of, key=key, ignore=ignore, rows=rows
         )
+
+    def profile(self) -> Profile:
+        """Each column's nulls, distinct values, range and distribution. It is computed once for each version."""
+        return api.reading.profile(self._spec, _caller())
 
     def columns(self) -> list[Column]:
         """The table's columns, with type, label and description."""

@@ -13,6 +13,7 @@ import polars as pl
 from dataset_platform.api.caller import Caller
 from dataset_platform.catalog.batches import Batch, list_batches, scan_batches
 from dataset_platform.catalog.describe import describe_with_problems
+from dataset_platform.catalog.profile import Profile, profile_table
 from dataset_platform.catalog.search import CatalogFilter, search_catalog
 from dataset_platform.catalog.status.finder import ProblemFinder
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
@@ -25,6 +26,7 @@ from dataset_platform.store.quarantine import scan_quarantine
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot, folder_to_read, table_to_read
+from dataset_platform.store.workspace import LOAD_ID_PATTERN
 
 if TYPE_CHECKING:
     from dataset_platform.catalog.diff import DatasetDiff
@@ -78,6 +80,12 @@ def scan(
 def first_rows(dataset: DatasetSpec, caller: Caller, count: int, *, audit_as: str | None = None) -> pl.LazyFrame:
     _audit(dataset, caller, audit_as)
     return snapshot(dataset).scan().head(count)
+
+
+def profile(dataset: DatasetSpec, caller: Caller, *, audit_as: str | None = None) -> Profile:
+    """The statistics of each column. The first call after the rows have changed reads the whole table."""
+    _audit(dataset, caller, audit_as)
+    return profile_table(snapshot(dataset), caller.progress)
 
 
 def quarantined_rows(
@@ -136,6 +144,18 @@ def history(
             continue
         if status in (None, report.status) and _contains(str(report.started_by), by):
             yield report
+
+
+def report(dataset: DatasetSpec, load_id: str) -> Report | None:
+    """The report of one run, which may still be running. None if there is none, or it is damaged."""
+    if not LOAD_ID_PATTERN.fullmatch(load_id):
+        return None
+    store = ReportStore(dataset.table_folder)
+    unsaved = next((report for report in store.unsaved_reports() if report.id == load_id), None)
+    try:
+        return store.report(load_id) or unsaved
+    except ValueError:
+        return None
 
 
 def audit_trail(

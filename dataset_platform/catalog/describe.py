@@ -24,7 +24,8 @@ def describe_with_problems(dataset: DatasetSpec, finder: ProblemFinder) -> dict[
     """The dataset as JSON. If its table cannot be read, `error` says why, and the fields from the YAML remain."""
     description = _config_fields(dataset)
     try:
-        description |= _latest_load_fields(dataset) | _table_fields(dataset)
+        description["created_at"] = ReportStore(dataset.table_folder).first_report_at()
+        description |= latest_load_fields(dataset) | _table_fields(dataset)
     except (PlatformError, OSError) as error:
         description["error"] = describe_error(error)
     problems = finder.dataset_problems(dataset.id)
@@ -69,12 +70,14 @@ def _config_fields(dataset: DatasetSpec) -> dict[str, Any]:
         "yaml": project.relative_path(dataset.file),
         "dropzone": project.relative_path(dataset.dropzone) if config.takes_files else None,
         "table": f"{project.platform.storage}/{dataset.id}",
-        **dict.fromkeys(["rows", "bytes", "batches", "version", "cursor", "backups", "last_load", "status", "error"]),
+        **dict.fromkeys(["rows", "bytes", "batches", "version", "cursor", "backups"]),
+        **dict.fromkeys(["created_at", "last_load", "status", "error"]),
         "columns": [],
     }
 
 
-def _latest_load_fields(dataset: DatasetSpec) -> dict[str, Any]:
+def latest_load_fields(dataset: DatasetSpec) -> dict[str, Any]:
+    """The start and the status of the latest load, if there was one."""
     store = ReportStore(dataset.table_folder)
     latest = next((report for report in store.reports() if report.action not in ("check", "push")), None)
     if latest and latest.status == "success" and not latest.files:  # a refresh that found nothing new is no load

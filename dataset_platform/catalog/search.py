@@ -1,12 +1,24 @@
-"""Searches the catalog of datasets, for `dsp list` and the HTTP API alike."""
+"""Searches the catalog of datasets, for `dsp list`, the site and the HTTP API alike."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
+from dataset_platform.config.models.grants import NO_SPACE
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.store.snapshot import table_to_read
+
+ATTRIBUTES: dict[str, Callable[[DatasetSpec], Iterable[str | None]]] = {
+    "space": lambda dataset: (dataset.space or NO_SPACE,),
+    "owner": lambda dataset: (dataset.config.owner,),
+    "label": lambda dataset: dataset.config.labels,
+    "classification": lambda dataset: (dataset.config.classification,),
+    "sensitivity": lambda dataset: (dataset.config.sensitivity,),
+    "connector": lambda dataset: (dataset.connector,),
+    "connection": lambda dataset: (dataset.config.source.connection,),
+}
+"""A dataset's values for each field of `CatalogFilter` that its YAML alone decides."""
 
 
 @dataclass(frozen=True)
@@ -28,41 +40,50 @@ class CatalogFilter:
     """The searcher's space, if it is known. Datasets that are hidden from it do not match."""
 
 
-def search_catalog(datasets: Iterable[DatasetSpec], query: CatalogFilter) -> list[DatasetSpec]:
-    """The datasets that match. Only a search for words or a column reads tables."""
-    return [
-        dataset
-        for dataset in datasets
-        if _is_visible(dataset, query) and _matches_attributes(dataset, query) and _matches_text(dataset, query)
-    ]
+ColumnTexts = list[tuple[str, str | None, str | None]]
+"""The name, label and description of each column."""
+
+
+def _stored_columns(dataset: DatasetSpec) -> ColumnTexts:
+    try:
+        return [(column.name, column.label, column.description) for column in table_to_read(dataset).columns.values()]
+    except PlatformError:  # a table that cannot be read is still found by its YAML
+        return []
+
+
+def search_catalog(
+    datasets: Iterable[DatasetSpec],
+    query: CatalogFilter,
+    stored_columns: Callable[[DatasetSpec], ColumnTexts] = _stored_columns,
+) -> list[DatasetSpec]:
+    """The datasets that match. Only a search for words or a column asks for their `stored_columns`."""
+    found = [dataset for dataset in datasets if _is_visible(dataset, query)]
+    for name, values_of in ATTRIBUTES.items():
+        if wanted := getattr(query, name):
+            found = [dataset for dataset in found if _is_among(wanted, values_of(dataset))]
+    if query.words or query.column:
+        found = [dataset for dataset in found if _matches_text(dataset, query, stored_columns(dataset))]
+    return found
+
+
+def sorted_entries(entries: list[dict[str, Any]], key: str, *, descending: bool) -> list[dict[str, Any]]:
+    """Case is ignored, and entries without a value come last in either direction."""
+
+    def sort_value(entry: dict[str, Any]) -> Any:
+        return entry[key].casefold() if isinstance(entry[key], str) else entry[key]
+
+    with_value = [entry for entry in entries if entry[key] is not None]
+    without_value = [entry for entry in entries if entry[key] is None]
+    return sorted(with_value, key=sort_value, reverse=descending) + without_value
 
 
 def _is_visible(dataset: DatasetSpec, query: CatalogFilter) -> bool:
     return query.seen_from is None or dataset.project.access_policy.is_visible(query.seen_from, dataset.id)
 
 
-def _matches_attributes(dataset: DatasetSpec, query: CatalogFilter) -> bool:
+def _matches_text(dataset: DatasetSpec, query: CatalogFilter, stored_columns: ColumnTexts) -> bool:
     config = dataset.config
-    wanted_and_actual: list[tuple[str | None, Iterable[str | None]]] = [
-        (query.space, [dataset.project.access_policy.access_of(dataset.id).space]),
-        (query.owner, [config.owner]),
-        (query.label, config.labels),
-        (query.classification, [config.classification]),
-        (query.sensitivity, [config.sensitivity]),
-        (query.connector, [dataset.connector]),
-        (query.connection, [config.source.connection]),
-    ]
-    return all(_is_among(wanted, actual) for wanted, actual in wanted_and_actual if wanted)
-
-
-def _matches_text(dataset: DatasetSpec, query: CatalogFilter) -> bool:
-    if not query.words and not query.column:
-        return True
-    config = dataset.config
-    columns = [(name, column.label, column.description) for name, column in config.columns.items()]
-    with suppress(PlatformError):  # a table that cannot be read is still found by its YAML
-        stored_columns = table_to_read(dataset).columns.values()
-        columns += [(column.name, column.label, column.description) for column in stored_columns]
+    columns = [(name, column.label, column.description) for name, column in config.columns.items()] + stored_columns
     if query.column and not any(_is_among(query.column, [name, label]) for name, label, _ in columns):
         return False
     texts = [dataset.id, config.name, config.external_label, config.description, *config.labels]

@@ -41,6 +41,7 @@ from dataset_platform.text import counted, shortened
 if TYPE_CHECKING:
     import polars as pl
 
+    from dataset_platform.catalog.profile import ColumnProfile
     from dataset_platform.catalog.status.problem import Problem
     from dataset_platform.config.project import DatasetSpec
     from dataset_platform.store.reports.report import Report
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 MAX_PROBLEMS_SHOWN = 20
 """Of each kind in one dataset. JSON has them all."""
 DEFAULT_QUERY_LIMIT = 100
+_BARS = "·▁▂▃▄▅▆▇█"
 _LIST_COLUMNS = ("id", "name", "space", "owner", "classification", "mode", "rows", "last_load", "status")
 
 batches_group = command_group("A dataset's batches.")
@@ -117,7 +119,7 @@ def list_datasets(
     as_json: AsJson = False,
 ) -> None:
     """List the datasets."""
-    from dataset_platform.catalog.search import CatalogFilter
+    from dataset_platform.catalog.search import CatalogFilter, sorted_entries
 
     project = project_of(context)
     datasets, invalid = project.datasets()
@@ -127,7 +129,7 @@ def list_datasets(
         words, column, space, owner, label, classification, sensitivity, connector, connection, as_space
     )
     entries = [entry for entry in api.reading.search(project, datasets, filters) if status in (None, entry["status"])]
-    entries = _sorted_by(entries, sort, descending=descending)
+    entries = sorted_entries(entries, sort, descending=descending)
     if as_json:
         print_json(entries)
     elif entries:
@@ -140,17 +142,6 @@ def list_datasets(
     for entry in unreadable:
         echo(f"{entry['id']}: {entry['error']}", err=True)
     exit_with(ok=not unreadable, invalid=invalid)
-
-
-def _sorted_by(entries: list[dict[str, Any]], key: str, *, descending: bool) -> list[dict[str, Any]]:
-    """Case is ignored, and entries without a value come last in either direction."""
-
-    def sort_value(entry: dict[str, Any]) -> Any:
-        return entry[key].casefold() if isinstance(entry[key], str) else entry[key]
-
-    with_value = [entry for entry in entries if entry[key] is not None]
-    without_value = [entry for entry in entries if entry[key] is None]
-    return sorted(with_value, key=sort_value, reverse=descending) + without_value
 
 
 def show(
@@ -182,6 +173,32 @@ def show(
     if first_rows:
         echo()
         print_table(list(first_rows[0]), (list(row.values()) for row in first_rows))
+
+
+def profile(context: typer.Context, dataset_id: Id, as_json: AsJson = False) -> None:
+    """Show each column's nulls, distinct values, range and distribution."""
+    dataset = dataset_of(context, dataset_id)
+    with terminal_user() as caller:
+        result = api.reading.profile(dataset, caller, audit_as="profile")
+    if as_json:
+        print_json(result.model_dump())
+        return
+    if result.columns:
+        headings = ["column", "type", "nulls", "distinct", "minimum", "maximum", "distribution"]
+        print_table(headings, map(_profile_row, result.columns))
+    echo(f"{counted(result.rows, 'row')}." if result.version >= 0 else f"{dataset.id} has no table yet.")
+    if not all(column.is_distinct_exact for column in result.columns):
+        echo("Over a million distinct values are estimated, to about 1%.")
+
+
+def _profile_row(column: ColumnProfile) -> tuple[Any, ...]:
+    if len(column.top_values) < column.distinct and column.histogram:
+        tallest = max(bar.count for bar in column.histogram)
+        distribution = "".join(_BARS[math.ceil(bar.count / tallest * (len(_BARS) - 1))] for bar in column.histogram)
+    else:
+        distribution = ", ".join(f"{shortened(top.value)} ({top.count:,})" for top in column.top_values[:3])
+    bounds = (value and shortened(value) for value in (column.minimum, column.maximum))
+    return column.name, column.type, column.nulls, column.distinct, *bounds, distribution
 
 
 def diff(
@@ -325,7 +342,7 @@ def _history_row(report: Report) -> tuple[Any, ...]:
 
 
 def _show_report(dataset: DatasetSpec, load_id: str, *, as_json: bool) -> None:
-    report = next((report for report in api.reading.history(dataset) if report.id == load_id), None)
+    report = api.reading.report(dataset, load_id)
     if report is None:
         raise ConfigError(f'{dataset.id} has no load "{load_id}".')
     if as_json:

@@ -39,6 +39,7 @@ HEADINGS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "status": inspecting.status,
         "list": inspecting.list_datasets,
         "show": inspecting.show,
+        "profile": inspecting.profile,
         "query": inspecting.query,
         "diff": inspecting.diff,
         "history": inspecting.history,

@@ -56,5 +56,8 @@ def _change_time(path: bytes) -> tuple[int, int]:
     return status.st_ino, status.st_ctime_ns
 
 
-def _listing_hash(folder: StoragePath) -> int:
-    return hash(frozenset((path.key, path.listed) for path in folder.list_files()))
+def _listing_hash(path: StoragePath) -> int:
+    """Objects are listed with their ETags. Only a name with a suffix can be that of an object."""
+    if path.suffix:
+        return hash(path.stat()) if path.is_file() else 0
+    return hash(frozenset((file.key, file.listed) for file in path.list_files()))

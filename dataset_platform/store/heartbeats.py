@@ -30,6 +30,10 @@ def record_schedule_tick(lake: StoragePath, name: str, cron: str, timezone: str,
     _write(lake, Automation(name, cron=cron, timezone=timezone), now, next_tick)
 
 
+def heartbeat_path(lake: StoragePath, name: str) -> StoragePath:
+    return lake / HEARTBEATS_FOLDER / f"{name}.json"
+
+
 def heartbeat_names(lake: StoragePath) -> list[str]:
     """The sensors and schedules that have run, sorted."""
     return sorted(path.stem for path in (lake / HEARTBEATS_FOLDER).glob("*.json"))
@@ -41,7 +45,7 @@ def missed_tick(lake: StoragePath, automation: Automation, now: datetime) -> tup
     A schedule whose timing was edited counts again once it has run at the new time.
     """
     try:
-        heartbeat = json.loads((lake / HEARTBEATS_FOLDER / f"{automation.name}.json").read_bytes())
+        heartbeat = json.loads(heartbeat_path(lake, automation.name).read_bytes())
         due_at = datetime.fromisoformat(heartbeat["due_at"])
         if heartbeat["timing"] == _timing(automation) and due_at < now - GRACE:
             return datetime.fromisoformat(heartbeat["last_tick_at"]), due_at
@@ -64,7 +68,7 @@ def _write(lake: StoragePath, automation: Automation, now: datetime, due_at: dat
         "due_at": due_at.astimezone(UTC).isoformat(),
         "timing": _timing(automation),
     }
-    (lake / HEARTBEATS_FOLDER / f"{automation.name}.json").write_atomically(json.dumps(heartbeat).encode())
+    heartbeat_path(lake, automation.name).write_atomically(json.dumps(heartbeat).encode())
 
 
 def _timing(automation: Automation) -> str | None:

@@ -5,7 +5,9 @@ Every detector is a generator, so that `finder.py` can catch its errors.
 """
 
 import shlex
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import polars as pl
@@ -13,9 +15,9 @@ import polars as pl
 from dataset_platform.catalog.status.problem import Problem, ProblemKind
 from dataset_platform.catalog.status.report_summary import NAMED_FILES, OpenFailure, ReportSummary, summarize_reports
 from dataset_platform.checks.context import CannotEvaluate, CheckContext
-from dataset_platform.checks.freshness import data_age
-from dataset_platform.config.automations import automations_of
-from dataset_platform.config.models.checks import expand_checks
+from dataset_platform.checks.freshness import DataAge, data_age
+from dataset_platform.config.automations import Automation, automations_of
+from dataset_platform.config.models.checks import CheckRule, expand_checks
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.lifecycle.erasure.records import open_erasures
@@ -176,9 +178,8 @@ def freshness_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Pro
     for rule in expand_checks(dataset.config.checks):
         if rule.kind != "freshness":
             continue
-        pending = PendingCommit(snapshot, dataset.config, Workspace(dataset.table_folder, "unopened"))
         try:
-            age = data_age(rule, CheckContext(dataset, pending, pending.columns, None))
+            age = _stored_data_age(dataset, snapshot, rule)
         except CannotEvaluate as error:
             message = error.finding(rule).describe("The table", show_value=False)
             yield Problem(dataset.id, "failing_check", rule.name, None, message, "Fix the data or the check.")
@@ -189,6 +190,22 @@ def freshness_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Pro
             since = None if rule.columns else datetime.fromtimestamp(age.stale_at, UTC)
             step = f"Find out why no newer data has come: dsp history {dataset.id}"
             yield Problem(dataset.id, "failing_check", rule.name, since, result.message.without_values, step)
+
+
+def freshness_changes(dataset: DatasetSpec) -> Iterator[float]:
+    """For each freshness check, when it will begin to fail or, if it fails, when its message will give another age."""
+    for rule in expand_checks(dataset.config.checks):
+        if rule.kind == "freshness":
+            with suppress(CannotEvaluate):
+                age = _stored_data_age(dataset, Snapshot(dataset.table_folder), rule)
+                now = time.time()
+                unit_seconds = 3600 if now - age.since >= 3600 else 60
+                yield age.stale_at if now <= age.stale_at else now + unit_seconds - (now - age.since) % unit_seconds
+
+
+def _stored_data_age(dataset: DatasetSpec, snapshot: Snapshot, rule: CheckRule) -> DataAge:
+    pending = PendingCommit(snapshot, dataset.config, Workspace(dataset.table_folder, "unopened"))
+    return data_age(rule, CheckContext(dataset, pending, pending.columns, None))
 
 
 def staleness_problems(dataset: DatasetSpec, snapshot: Snapshot) -> Iterator[Problem]:
@@ -244,16 +261,20 @@ def automation_problems(project: ProjectConfig, now: datetime | None = None) -> 
     names = heartbeat_names(project.lake)
     declared = automations_of(project) if names else {}
     for automation in filter(None, map(declared.get, names)):
-        if missed := missed_tick(project.lake, automation, now or datetime.now(UTC)):
-            last_tick_at, due_at = missed
-            kind: ProblemKind = "stopped_schedule" if automation.cron else "stopped_sensor"
-            message = (
-                f"The {kind.removeprefix('stopped_')} {automation.name} has stopped: it last ran at "
-                f"{last_tick_at:%Y-%m-%d %H:%M} UTC. "
-                "Check that Dagster's daemon is running, and that it is switched on there."
-            )
-            step = f"Start it again. If it was stopped on purpose, run: dsp dismiss --stopped {automation.name}"
-            yield Problem(automation.dataset, kind, automation.name, due_at, message, step)
+        yield from stopped_problems(project, automation, now)
+
+
+def stopped_problems(project: ProjectConfig, automation: Automation, now: datetime | None = None) -> Iterator[Problem]:
+    if missed := missed_tick(project.lake, automation, now or datetime.now(UTC)):
+        last_tick_at, due_at = missed
+        kind: ProblemKind = "stopped_schedule" if automation.cron else "stopped_sensor"
+        message = (
+            f"The {kind.removeprefix('stopped_')} {automation.name} has stopped: it last ran at "
+            f"{last_tick_at:%Y-%m-%d %H:%M} UTC. "
+            "Check that Dagster's daemon is running, and that it is switched on there."
+        )
+        step = f"Start it again. If it was stopped on purpose, run: dsp dismiss --stopped {automation.name}"
+        yield Problem(automation.dataset, kind, automation.name, due_at, message, step)
 
 
 def retained_wal_problems(project: ProjectConfig, record: SlotRecord, dataset_id: str) -> Iterator[Problem]:

@@ -3,6 +3,8 @@
 Each detector runs in isolation. If one fails, that is an `unreadable` problem, and hides no other.
 """
 
+import math
+import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
@@ -13,6 +15,7 @@ from dataset_platform import log
 from dataset_platform.catalog.status import detectors
 from dataset_platform.catalog.status.problem import Problem
 from dataset_platform.catalog.status.sinks import sink_problems
+from dataset_platform.config.automations import Automation, automations_of
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.grants import GRANTS_FILE
 from dataset_platform.config.project import PLATFORM_FILE, DatasetSpec, InvalidConfig, ProjectConfig
@@ -20,8 +23,10 @@ from dataset_platform.errors import ConfigError, describe_error
 from dataset_platform.sources.cdc.records import SlotRecord, slot_records
 from dataset_platform.sources.cdc.retention import datasets_by_lag
 from dataset_platform.storage.path import StoragePath
+from dataset_platform.store.heartbeats import GRACE, missed_tick
 from dataset_platform.store.reports.report_store import ReportStore, read_dismissals
 from dataset_platform.store.snapshot import Snapshot, folder_to_read
+from dataset_platform.store.workspace import list_workspaces
 
 _FIX_YAML = "Fix the YAML, then run: dsp validate"
 
@@ -62,7 +67,7 @@ def canonical_id(project: ProjectConfig, name: str) -> str:
 
 
 class ProblemFinder:
-    """Finds the problems of many datasets, and reads the heartbeats only once. platform.yaml must be valid."""
+    """Finds the problems of many datasets, and reads what they share only once. platform.yaml must be valid."""
 
     def __init__(self, project: ProjectConfig) -> None:
         self._project = project
@@ -78,9 +83,24 @@ class ProblemFinder:
         problems = dataset_problems(dataset)
         if dataset.config.follows_change_log:
             problems += _isolated(dataset_id, "slot", self._slot_problems(dataset_id))
-        if dataset.config.schedule:
-            problems += [problem for problem in self.stopped_automations if problem.dataset == dataset_id]
+        if schedule := self.schedule_of(dataset):
+            problems += _isolated(dataset_id, "heartbeats", detectors.stopped_problems(self._project, schedule))
         return problems
+
+    def schedule_of(self, dataset: DatasetSpec) -> Automation | None:
+        return self._schedules.get(dataset.id) if dataset.config.schedule else None
+
+    def next_change(self, dataset: DatasetSpec) -> float:
+        """The earliest time at which the dataset's problems may change although none of its files does."""
+        if dataset.config.follows_change_log or list_workspaces(dataset.table_folder):  # a server's WAL, or a crash
+            return 0
+        times = [math.inf, *detectors.freshness_changes(dataset)]
+        schedule = self.schedule_of(dataset)
+        if schedule and (tick := missed_tick(self._project.lake, schedule, datetime.max.replace(tzinfo=UTC))):
+            stops_at = (tick[1] + GRACE).timestamp()
+            if stops_at >= time.time():
+                times.append(stops_at)
+        return min(times)
 
     def project_level_problems(self) -> list[Problem]:
         """The problems that belong to no declared dataset."""
@@ -95,6 +115,10 @@ class ProblemFinder:
     def stopped_automations(self) -> list[Problem]:
         """The schedules and sensors that have stopped."""
         return _isolated(None, "heartbeats", detectors.automation_problems(self._project))
+
+    @cached_property
+    def _schedules(self) -> dict[str | None, Automation]:
+        return {automation.dataset: automation for automation in automations_of(self._project).values()}
 
     @cached_property
     def _slots_by_slowest_dataset(self) -> dict[str, SlotRecord]:

@@ -1,21 +1,26 @@
-"""The routes that list the datasets which a key opens, and their columns."""
+"""The routes that list the datasets which a key opens, their columns and their history."""
 
 from datetime import datetime
 from typing import Annotated, Literal
+from urllib.parse import urlencode
 
-from fastapi import APIRouter, Query, Request
-from pydantic import BaseModel, ConfigDict
+import polars as pl
+from fastapi import APIRouter, Depends, Query, Request
+from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 from dataset_platform import api
+from dataset_platform.api.browsing import CatalogReader
 from dataset_platform.api.publishing import KeyScope, allowed_upload_modes
+from dataset_platform.catalog.describe import latest_load_fields
 from dataset_platform.catalog.search import CatalogFilter, search_catalog
 from dataset_platform.config.models.fields import Sensitivity
 from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Column
-from dataset_platform.server.auth import Authenticated, Principal
+from dataset_platform.server.auth import Authenticated, Principal, public_url
 from dataset_platform.server.errors import error_responses, reject_unknown_parameters, server_log
+from dataset_platform.store.reports.report import ReportAction, ReportStatus, RowCounts
 
 router = APIRouter(tags=["Catalog"], responses=error_responses(401))
 _SCOPES: tuple[KeyScope, ...] = ("read", "upload")
@@ -42,6 +47,9 @@ class CatalogEntry(BaseModel):
     """The load modes that this key may upload in. The dataset's own comes first, if it is among them."""
     rows: int | None
     """Null for a key that cannot read."""
+    last_load: datetime | None
+    """When the latest load began, as in `dsp list`. Null before the first, and for a key that cannot read."""
+    last_load_status: ReportStatus | None
 
 
 class Catalog(BaseModel):
@@ -72,6 +80,47 @@ class Schema(BaseModel):
 
     key: list[str]
     columns: list[SchemaColumn]
+
+
+class Run(BaseModel):
+    """One load of a dataset, or another action such as an undo. It holds no value of a row."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    id: str
+    action: ReportAction
+    mode: str
+    status: ReportStatus
+    started_at: datetime
+    finished_at: datetime | None
+    via: str
+    """What started it, such as schedule, site or key. People are not named."""
+    files: list[str]
+    """The names of the files that it handled. Empty for a dataset that takes none."""
+    rows: RowCounts
+    changed: bool
+    """Whether the table's rows or columns changed."""
+    table_rows: int | None
+
+
+class History(BaseModel):
+    """Some of a dataset's runs, newest first."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    totals: dict[ReportStatus, int]
+    """By status, how many runs match, on all pages."""
+    next: str | None
+    """The URL of the next page, unless this is the last."""
+    runs: list[Run]
+
+
+async def catalog_reader(request: Request) -> CatalogReader:
+    """The process's one reader. It is made on the event loop, so two requests cannot both make it."""
+    if not hasattr(request.app.state, "catalog_reader"):
+        request.app.state.catalog_reader = CatalogReader()
+    reader: CatalogReader = request.app.state.catalog_reader
+    return reader
 
 
 @router.get("/datasets", responses=error_responses(422))
@@ -115,9 +164,40 @@ def show_schema(principal: Authenticated, dataset_id: str) -> Schema:
     return Schema(key=dataset.config.key, columns=columns)
 
 
+@router.get("/datasets/{dataset_id}/history", responses=error_responses(404, 422))
+def show_history(
+    request: Request,
+    principal: Authenticated,
+    reader: Annotated[CatalogReader, Depends(catalog_reader)],
+    dataset_id: str,
+    status: ReportStatus | None = None,
+    since: Annotated[AwareDatetime | None, Query(description="Only the runs that began then or later.")] = None,
+    before: Annotated[str | None, Query(description="Only the runs before the one with this id.")] = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> History:
+    """The dataset's loads and other runs, with totals by status."""
+    dataset = principal.dataset(dataset_id, "read")
+    reject_unknown_parameters(request)
+    runs = reader.runs([dataset], since=since)
+    if status:
+        runs = runs.filter(status=status)
+    totals = dict(runs["status"].value_counts().rows())
+    if before:
+        runs = runs.filter(pl.col("id") < before)
+    if not dataset.config.takes_files:  # a derived result is named after datasets that the key may not open
+        runs = runs.with_columns(pl.col("files").list.head(0))
+    page = [Run(**run, rows=RowCounts(**run)) for run in runs.head(limit).iter_rows(named=True)]
+    next_url = None
+    if runs.height > limit:
+        parameters = urlencode({**request.query_params, "before": page[-1].id})
+        next_url = f"{public_url(request)}/datasets/{dataset.id}/history?{parameters}"
+    return History(totals=totals, next=next_url, runs=page)
+
+
 def _catalog_entry(principal: Principal, dataset: DatasetSpec) -> CatalogEntry:
     config = dataset.config
     scopes = [scope for scope in _SCOPES if principal.has_scope(dataset, scope)]
+    latest = latest_load_fields(dataset) if "read" in scopes else {}
     return CatalogEntry(
         **config.model_dump(include={"description", "owner", "classification", "sensitivity", "labels"}),
         id=dataset.id,
@@ -126,6 +206,8 @@ def _catalog_entry(principal: Principal, dataset: DatasetSpec) -> CatalogEntry:
         scopes=scopes,
         modes=allowed_upload_modes(dataset, principal.key.modes) if "upload" in scopes else [],
         rows=api.reading.snapshot(dataset).row_count if "read" in scopes else None,
+        last_load=latest.get("last_load"),
+        last_load_status=latest.get("status"),
     )
 
 

@@ -1,0 +1,58 @@
+"""What the pages that only read have in common: the process's cache, paging, and texts that name other datasets."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+import yaml
+from fastapi import Depends, Query, Request
+from fastapi.responses import HTMLResponse
+
+from dataset_platform.api import browsing
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.server.api.catalog import catalog_reader
+from dataset_platform.server.site.rendering import render
+from dataset_platform.server.site.viewer import Viewer
+
+Reader = Annotated[browsing.CatalogReader, Depends(catalog_reader)]
+PageNumber = Annotated[int, Query(ge=1, le=10**12)]
+
+
+def paged(total: int, page: int, size: int) -> tuple[int, int, int]:
+    """The page, the number of pages, and how many items come before it. A page beyond the end is the last."""
+    pages = max(1, math.ceil(total / size))
+    page = min(page, pages)
+    return page, pages, (page - 1) * size
+
+
+def name_filter(viewer: Viewer, dataset: DatasetSpec, other_ids: Iterable[str] = ()) -> Callable[[str], str]:
+    """A function that takes out of a text about this dataset the ids of related ones that the viewer cannot find."""
+    if viewer.is_admin:
+        return str
+    related = {*browsing.related_ids(dataset), *map(str.lower, other_ids)}
+    hidden = [re.escape(lower_id) for lower_id in related if not viewer.may("find", lower_id)]
+    if not hidden:
+        return str
+    pattern = re.compile(rf"\b(?:refresh_)?(?:{'|'.join(hidden)})\b", re.IGNORECASE)  # a schedule is named after one
+    return lambda text: pattern.sub("(another dataset)", text)
+
+
+def render_dataset(
+    request: Request, template: str, viewer: Viewer, dataset: DatasetSpec, **context: Any
+) -> HTMLResponse:
+    """One of a dataset's pages, with what its header and its links need."""
+    yaml_path = viewer.project.relative_path(dataset.file)
+    shared: dict[str, Any] = {
+        "dataset": dataset,
+        "home": f"/catalog/{dataset.id}",
+        "yaml_path": yaml_path,
+        "yaml_url": browsing.file_url(viewer.project, yaml_path),
+        "dagster_url": browsing.dagster_url(viewer.project),
+        "safe_names": name_filter(viewer, dataset),
+    }
+    return render(request, template, **shared | context)
+
+
+def yaml_lines(settings: dict[str, Any]) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, width=100) if settings else ""
