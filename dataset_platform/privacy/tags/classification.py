@@ -1,7 +1,7 @@
 """All tags of a table's columns, as masking needs them: declared, detected, and inherited from other datasets."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -24,6 +24,7 @@ UNCLASSIFIED = "unclassified"
 BUILT_IN_TAGS = frozenset({*PERSONAL_TAGS, PERSONAL, NOT_PERSONAL, UNCLASSIFIED, "country", "url"})
 
 TagsByColumn = dict[str, set[str]]
+Detector = Callable[[DatasetSpec, Snapshot], TagsByColumn]
 _detected: dict[tuple[str, str], tuple[int, TagsByColumn]] = {}
 
 
@@ -52,16 +53,21 @@ class ClassifiedTable:
         ]
 
 
-def classified_table(dataset: DatasetSpec, snapshot: Snapshot, columns: Columns | None = None) -> ClassifiedTable:
-    """One version of the dataset's table, with all its tags. `columns` replaces the snapshot's own."""
-    tags = _all_tags(dataset, snapshot, cache={})
+def classified_table(
+    dataset: DatasetSpec, snapshot: Snapshot, columns: Columns | None = None, detect: Detector | None = None
+) -> ClassifiedTable:
+    """One version of the dataset's table, with all its tags.
+
+    `columns` replaces the snapshot's own. `detect` replaces `sampled_tags`, also for the datasets upstream.
+    """
+    tags = _all_tags(dataset, snapshot, detect or sampled_tags, cache={})
     types = {name: column.type for name, column in (columns or snapshot.columns).items()}
     return ClassifiedTable(dataset.id, types, {name: tags.get(name, set()) for name in types})
 
 
 def personal_columns(dataset: DatasetSpec) -> set[str]:
     """The columns that are declared or detected as personal, or that are made from or refer to such a column."""
-    return _columns_with(PERSONAL, _all_tags(dataset, table_to_read(dataset), cache={}))
+    return _columns_with(PERSONAL, _all_tags(dataset, table_to_read(dataset), sampled_tags, cache={}))
 
 
 def detect_tags(sample: pl.DataFrame, table_name: str) -> TagsByColumn:
@@ -77,22 +83,24 @@ def detect_tags(sample: pl.DataFrame, table_name: str) -> TagsByColumn:
     return dict(tags)
 
 
-def _all_tags(dataset: DatasetSpec, snapshot: Snapshot, cache: dict[str, TagsByColumn]) -> TagsByColumn:
+def _all_tags(
+    dataset: DatasetSpec, snapshot: Snapshot, detect: Detector, cache: dict[str, TagsByColumn]
+) -> TagsByColumn:
     """The dataset's own tags, and those that it gets from others. `cache` has the datasets already visited."""
     if dataset.id not in cache:
-        tags = _own_tags(dataset, snapshot)
-        from_references = [(name, PERSONAL) for name in _columns_referencing_personal(dataset)]
-        for name, tag in [*from_references, *_inherited_tags(dataset, snapshot, cache)]:
+        tags = _own_tags(dataset, snapshot, detect)
+        from_references = [(name, PERSONAL) for name in _columns_referencing_personal(dataset, detect)]
+        for name, tag in [*from_references, *_inherited_tags(dataset, snapshot, detect, cache)]:
             if name not in dataset.config.not_personal_columns:
                 tags.setdefault(name, set()).add(tag)
         cache[dataset.id] = tags
     return cache[dataset.id]
 
 
-def _own_tags(dataset: DatasetSpec, snapshot: Snapshot) -> TagsByColumn:
+def _own_tags(dataset: DatasetSpec, snapshot: Snapshot, detect: Detector) -> TagsByColumn:
     """The declared and the detected tags. Declaring `not_personal` overrides detection."""
     config = dataset.config
-    detected = _detected_tags(snapshot, dataset.id) if snapshot.columns else {}
+    detected = detect(dataset, snapshot) if snapshot.columns else {}
     tags = {name: set(column_tags) for name, column_tags in detected.items() if name not in config.not_personal_columns}
     for name, column in config.columns.items():
         tags.setdefault(name, set()).update(map(column_name, column.tags))
@@ -101,17 +109,17 @@ def _own_tags(dataset: DatasetSpec, snapshot: Snapshot) -> TagsByColumn:
     return tags
 
 
-def _detected_tags(snapshot: Snapshot, dataset_id: str) -> TagsByColumn:
-    """A server asks at every request, so a table's latest answer is kept for as long as its data files are the same."""
+def sampled_tags(dataset: DatasetSpec, snapshot: Snapshot) -> TagsByColumn:
+    """The tags that a sample shows. A server asks often, so they are kept while the data files stay the same."""
     content = hash((snapshot.table_id, tuple(snapshot.columns), frozenset(file.name for file in snapshot.files)))
-    key = (str(snapshot.folder), dataset_id)
+    key = (str(snapshot.folder), dataset.id)
     known = _detected.get(key)
     if known is None or known[0] != content:
-        known = _detected[key] = content, detect_tags(sample_rows(snapshot), dataset_id)
+        known = _detected[key] = content, detect_tags(sample_rows(snapshot), dataset.id)
     return known[1]
 
 
-def _columns_referencing_personal(dataset: DatasetSpec) -> Iterator[str]:
+def _columns_referencing_personal(dataset: DatasetSpec, detect: Detector) -> Iterator[str]:
     """The columns that a `references` check ties to a personal one. While the target's YAML is invalid, assume so."""
     for check in dataset.config.checks:
         if not check.references:
@@ -119,7 +127,7 @@ def _columns_referencing_personal(dataset: DatasetSpec) -> Iterator[str]:
         target_id, _, column = str(check.references).partition(".")
         try:
             target = dataset.project.dataset(target_id)
-            is_personal = column in _columns_with(PERSONAL, _own_tags(target, table_to_read(target)))
+            is_personal = column in _columns_with(PERSONAL, _own_tags(target, table_to_read(target), detect))
         except PlatformError:
             is_personal = True
         if is_personal:
@@ -127,7 +135,7 @@ def _columns_referencing_personal(dataset: DatasetSpec) -> Iterator[str]:
 
 
 def _inherited_tags(
-    dataset: DatasetSpec, snapshot: Snapshot, cache: dict[str, TagsByColumn]
+    dataset: DatasetSpec, snapshot: Snapshot, detect: Detector, cache: dict[str, TagsByColumn]
 ) -> Iterator[tuple[str, str]]:
     """A derived column is personal if any column that it is made from is, and not personal if none of them is."""
     if not dataset.inputs:
@@ -137,7 +145,7 @@ def _inherited_tags(
     input_names: set[str] = set()
     for upstream in dataset.inputs:
         upstream_snapshot = table_to_read(upstream)
-        tags = _all_tags(upstream, upstream_snapshot, cache)
+        tags = _all_tags(upstream, upstream_snapshot, detect, cache)
         personal |= {(upstream.id, name) for name in _columns_with(PERSONAL, tags)}
         not_personal |= {(upstream.id, name) for name in _columns_with(NOT_PERSONAL, tags)}
         input_names |= upstream_snapshot.columns.keys()
