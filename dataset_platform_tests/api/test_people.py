@@ -155,3 +155,20 @@ def test_one_personal_value_that_the_sample_lacks_hides_its_column_while_it_is_t
     assert hidden(project) == {"note"}
     assert project.dataset.undo().ok
     assert hidden(project) == set()
+
+
+def test_what_is_computed_from_such_a_column_is_hidden_too(project):
+    project.loads("id,note\n" + "".join(f"{n},{'kari@example.org' if n == 300 else 'fine'}\n" for n in range(5000)))
+    derived = project.other("e")
+    derived.declare(source={"type": "query", "sql": "select id, split_part(note, '@', 1) as head from d"})
+    derived.refreshes()
+    assert hidden(derived) == {"head"}
+
+
+def test_columns_of_every_type_can_be_searched(project):
+    columns = "map {'k': 'fine'} as pairs, {'a': ['fine']} as nested, 'x'::blob as bytes, null as nothing, 1.5 as n"
+    project.loads("a\n1\n")
+    derived = project.other("e")
+    derived.declare(source={"type": "query", "sql": f"select {columns} from d"})
+    derived.refreshes()
+    assert hidden(derived) == {"bytes"}

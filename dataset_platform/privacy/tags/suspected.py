@@ -11,7 +11,13 @@ import polars as pl
 
 from dataset_platform.config.models.columns import PERSONAL_TAGS
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.privacy.tags.classification import PERSONAL, classified_table
+from dataset_platform.privacy.tags.classification import (
+    PERSONAL,
+    ClassifiedTable,
+    TagsByColumn,
+    classified_table,
+    sampled_tags,
+)
 from dataset_platform.privacy.tags.detection import columns_mentioning_personal_data
 from dataset_platform.privacy.tags.values import EMAIL
 from dataset_platform.schema.names import column_name
@@ -34,17 +40,23 @@ _lock = threading.Lock()
 
 def suspected_columns(dataset: DatasetSpec, snapshot: Snapshot) -> set[str]:
     """Those that are declared, detected or inherited as personal. Only the tag `not_personal` clears a column."""
-    table = classified_table(dataset, snapshot)
-    suspected = {name for name, tags in table.tags.items() if PERSONAL in tags}
-    # The YAML may have renamed a tagged column, which the table keeps under its old name until the next load.
-    for name, column in snapshot.columns.items():
-        if name not in dataset.config.columns and PERSONAL_TAGS.intersection(map(column_name, column.tags)):
-            suspected.add(name)
+    tags = classified_table(dataset, snapshot, detect=_detect_in_all_rows).tags
+    return {name for name in tags if PERSONAL in tags[name]} | dataset.config.personal_columns
+
+
+def _detect_in_all_rows(dataset: DatasetSpec, snapshot: Snapshot) -> TagsByColumn:
+    config = dataset.config
+    tags = dict(sampled_tags(dataset, snapshot))
+    types = {name: column.type for name, column in snapshot.columns.items()}
+    unclassified = set(ClassifiedTable(dataset.id, types, tags).unclassified)
+    unclassified -= config.personal_columns | config.not_personal_columns
     files = frozenset(file.name for file in snapshot.files)
-    for name in table.unclassified:
-        if name not in suspected and _mentions_personal_data(snapshot, files, name):
-            suspected.add(name)
-    return suspected | dataset.config.personal_columns
+    for name, column in snapshot.columns.items():
+        # The YAML may have renamed a tagged column, which the table keeps under its old name until the next load.
+        was_tagged = name not in config.columns and not PERSONAL_TAGS.isdisjoint(map(column_name, column.tags))
+        if was_tagged or (name in unclassified and _mentions_personal_data(snapshot, files, name)):
+            tags[name] = {PERSONAL}
+    return tags
 
 
 def _mentions_personal_data(snapshot: Snapshot, files: frozenset[str], name: str) -> bool:

@@ -5,17 +5,19 @@ from ipaddress import ip_address
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+import anyio
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dataset_platform import log
 from dataset_platform.api.publishing import configured_public_url
 from dataset_platform.errors import PlatformError
+from dataset_platform.server import limits
 from dataset_platform.server.auth import public_url, request_project
 from dataset_platform.server.errors import server_log
 from dataset_platform.server.site import (
@@ -33,6 +35,8 @@ from dataset_platform.server.site import (
 from dataset_platform.server.site.rendering import render, url
 from dataset_platform.server.site.viewer import Forbidden, require_viewer
 
+MAX_FORM_BYTES = 2 * 1024 * 1024
+
 
 class _PageError(Exception):
     """An error of one of the site's routes. It becomes a page, where the API's errors become JSON."""
@@ -48,6 +52,7 @@ def add_site(app: FastAPI) -> None:
     for routes in (login, upload):
         app.include_router(routes.router, dependencies=checks, include_in_schema=False)
     app.mount("/static", _StaticFiles(packages=[("dataset_platform.server.site", "static")]))
+    app.add_middleware(_limit_forms)
     app.exception_handler(_PageError)(_error_page)
     app.router.default = _with_not_found_page(app.router.default)
 
@@ -82,6 +87,36 @@ def _with_not_found_page(not_found: ASGIApp) -> ASGIApp:
         await not_found(scope, receive, send)
 
     return respond
+
+
+def _limit_forms(app: ASGIApp) -> ASGIApp:
+    """Middleware that bounds a form's size and time, since FastAPI reads it before any login is checked.
+
+    Uploads are not affected. Their routes declare no body, and read it themselves.
+    """
+
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
+        deadline = anyio.current_time() + limits.STALL_SECONDS
+        size = 0
+        is_complete = False
+
+        async def receive_within_limits() -> Message:
+            nonlocal size, is_complete
+            if is_complete or getattr(scope.get("route"), "body_field", None) is None:
+                return await receive()
+            with anyio.CancelScope(deadline=deadline) as timer:
+                message = await receive()
+            if timer.cancelled_caught:
+                raise HTTPException(408, "The form took too long to arrive.", {"Connection": "close"})
+            size += len(message.get("body", b""))
+            if size > MAX_FORM_BYTES:
+                raise HTTPException(413, "The form is too large.", {"Connection": "close"})
+            is_complete = not message.get("more_body")
+            return message
+
+        await app(scope, receive_within_limits, send)
+
+    return middleware
 
 
 async def _errors_as_pages() -> AsyncIterator[None]:

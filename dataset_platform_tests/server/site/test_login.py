@@ -1,16 +1,18 @@
 """Sessions, one-time links, the proxy's user, and the checks that all pages share."""
 
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import pytest
 
 from dataset_platform.api import Caller, sessions
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import ConfigError
-from dataset_platform.server import app
+from dataset_platform.server import app, limits
 from dataset_platform.server.site.viewer import SESSION_COOKIE
-from dataset_platform_tests.server.clients import bearer, client_of, new_key
+from dataset_platform_tests.server.clients import bearer, client_of, new_key, running
 from dataset_platform_tests.server.site.visitors import SITE, is_logged_in, logged_in, visitor
 from dataset_platform_tests.server.test_serving import dsp
 
@@ -89,6 +91,7 @@ def test_a_login_deletes_the_records_of_long_expired_ones(project, wait):
     assert len(old) == 3 and not any(path.exists() for path in old)
 
 
+@pytest.mark.xdist_group("s3")
 def test_a_logout_on_one_machine_ends_the_session_on_another(project, s3):
     options = {name: value for name, value in vars(s3).items() if name != "bucket"}
     project.write("platform.yaml", f"{{storage: 's3://{s3.bucket}/lake', storage_options: {options}}}")
@@ -196,3 +199,12 @@ def test_a_mistake_in_the_settings_shows_no_more_than_that(project, caplog):
     answer = client.get("/")
     assert answer.status_code == 503 and "storag:" not in answer.text and "platform.yaml:1" in caplog.text
     assert "default-src 'self'" in answer.headers["content-security-policy"]
+
+
+def test_a_form_that_is_too_large_or_never_ends_is_refused_before_any_login(project, monkeypatch):
+    assert visitor(project).post("/inbox/read", files={"through": ("a", b"0" * 3_000_000)}).status_code == 413
+    monkeypatch.setattr(limits, "STALL_SECONDS", 0.2)
+    head = "POST /inbox/read HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/x-www-form-urlencoded\r\n"
+    with running(project) as url, socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=60) as client:
+        client.sendall(f"{head}Content-Length: 99\r\n\r\nthrough=".encode())
+        assert client.recv(100).startswith(b"HTTP/1.1 408")
