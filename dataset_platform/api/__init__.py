@@ -27,9 +27,11 @@ if TYPE_CHECKING:
         masking,
         previews,
         publishing,
+        quarantine,
         reading,
         refreshing,
         sending,
+        staged_uploads,
         status,
         uploads,
     )
@@ -52,9 +54,11 @@ __all__ = [
     "masking",
     "previews",
     "publishing",
+    "quarantine",
     "reading",
     "refreshing",
     "sending",
+    "staged_uploads",
     "status",
     "uploads",
 ]

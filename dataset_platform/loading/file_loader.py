@@ -98,7 +98,7 @@ class FileLoader:
             keeps_original = self.keeps_original(item)
             with self._with_options_of(item), self._copying_original(item, keeps_original=keeps_original) as check:
                 filters = self._load_tables(item, batch, check)
-            if item.correction and not item.replayed_entry:
+            if item.correction:
                 _report_correction(item, item.correction, is_dry_run=self.context.is_dry_run)
             if keeps_original and filters:
                 self._drop_blocked_rows_from_original(item, filters)
@@ -472,7 +472,7 @@ def _check_unchanged(item: LoadItem) -> None:
 def _report_correction(item: LoadItem, correction: Correction, *, is_dry_run: bool) -> None:
     """A row that is still invalid is no new rejection, so only a preview lists its errors. Raises Rejected."""
     report = item.report
-    if not item.corrected_lines:
+    if not item.corrected_lines and not item.replayed_entry:
         raise Rejected([*(error.finding for error in report.errors if error.finding), Finding("has no valid row")])
     count = counted(len(item.corrected_lines), "quarantined row")
     item.add_note(Finding(f"corrects {count} of batch {correction.batch}"))

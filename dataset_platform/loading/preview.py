@@ -25,7 +25,7 @@ from dataset_platform.loading.finish import final_report
 from dataset_platform.loading.request import LoadRequest, check_request, in_requested_mode
 from dataset_platform.loading.schema_evolution import LossyTypeChange
 from dataset_platform.loading.write import write_deliveries
-from dataset_platform.readers.byte_source import ByteSource
+from dataset_platform.readers.byte_source import ByteSource, is_remainder
 from dataset_platform.readers.formats import detect_format
 from dataset_platform.readers.json.codec import json_as_text
 from dataset_platform.readers.parsed_file import ParsedFile
@@ -226,8 +226,9 @@ def _describe_table(
     first_rows = rows.valid.scan().head(row_count).collect() if rows.count else pl.DataFrame()
     as_text = {name: values_as_text(first_rows[name]) for name in rows.file.columns if name in first_rows.columns}
     source = dataset.config.source
+    is_internal = content.is_pull or is_remainder(content)
     dialect = {
-        "format": source.type if content.is_pull else detect_format(content, source.format),
+        "format": source.type if is_internal else detect_format(content, source.format),
         "compression": content.compression,
     }
     return Table(

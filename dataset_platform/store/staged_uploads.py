@@ -13,7 +13,7 @@ from shutil import copyfileobj
 from pydantic import BaseModel
 
 from dataset_platform.config.models.modes import ModeName
-from dataset_platform.errors import PlatformError
+from dataset_platform.errors import ConfigError
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.ledger.fingerprints import digest
 from dataset_platform.store.ledger.ledger import FileOptions
@@ -52,6 +52,10 @@ class StagedUpload(BaseModel):
         """Changes with every setting."""
         return digest(self.model_dump_json())
 
+    @property
+    def is_correction(self) -> bool:
+        return self.files[0].options.correction is not None
+
     def folder(self, lake: StoragePath) -> StoragePath:
         return lake / UPLOADS_FOLDER / self.id
 
@@ -77,14 +81,14 @@ class StagedUpload(BaseModel):
 def stage_upload(
     lake: StoragePath, sender: str, dataset_id: str, paths: Sequence[Path], *, max_bytes: int
 ) -> StagedUpload:
-    """Copy the files into the lake. `max_bytes` is the limit for one upload."""
+    """Copy the files into the lake. `max_bytes` is the limit for one upload. Raises ConfigError if it is full."""
     delete_uploads(lake, only_expired=True)
     own_ids = [upload_id for upload_id in _stored_ids(lake) if _is_sent_by(upload_id, sender)]
     for upload_id in own_ids[: 1 - MAX_PER_SENDER]:
         (lake / UPLOADS_FOLDER / upload_id).remove_folder()
     size = sum(path.stat().st_size for path in paths)
     if size + _stored_bytes(lake) > MAX_TOTAL_UPLOADS * max_bytes:
-        raise PlatformError("Too many files are waiting to be confirmed. Try again later.")
+        raise ConfigError("Too many files are waiting to be confirmed. Try again later.")
 
     upload = StagedUpload(
         id=f"{time.time_ns() // 10**6}-{digest(sender)}-{secrets.token_hex(8)}",
