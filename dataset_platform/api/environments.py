@@ -12,6 +12,7 @@ from dataset_platform.sources.derived.function_access import environment_of_runn
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.delta.delta_log import has_table
 from dataset_platform.store.erasure_log import came_from, read_erasure_log
+from dataset_platform.store.staged_uploads import delete_uploads
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +32,9 @@ def reach_development_lakes(project: ProjectConfig) -> list[str]:
     notes = []
     for name in _development_environments(project):
         try:
-            dropped = _drop_outdated_tables(ProjectConfig(project.root, name))
+            development = ProjectConfig(project.root, name)
+            dropped = _drop_outdated_tables(development)
+            delete_uploads(development.lake)
         except (PlatformError, OSError) as error:
             notes.append(f"The lake of {name} follows this erasure on its next use. {describe_error(error)}")
         else:
@@ -74,6 +77,8 @@ def _drop_outdated_tables(project: ProjectConfig) -> list[str]:
         return []
     outdated = list(filter(read_erasure_log(project.production.lake).outdates, folders))
     names = [folder.name for folder in outdated if has_table(folder)]  # the others hold only reports
+    if outdated:
+        delete_uploads(project.lake)  # a correction holds rows of its table
     for folder in outdated:
         drop_dataset(folder, user_trigger("python"))
     return names
