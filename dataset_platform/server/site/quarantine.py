@@ -15,7 +15,7 @@ from dataset_platform.api.staged_uploads import StagedUpload
 from dataset_platform.config.access.roles import Permission
 from dataset_platform.errors import ConfigError
 from dataset_platform.server.site.rendering import redirect, render
-from dataset_platform.server.site.senders import person_sender, sees_every_value
+from dataset_platform.server.site.senders import person_sender
 from dataset_platform.server.site.upload import in_turn, read_form, review_path, with_files
 from dataset_platform.server.site.viewer import Forbidden, LoggedIn, Viewer
 from dataset_platform.server.site.wording import plain_reason
@@ -30,9 +30,9 @@ Batch = Annotated[int, Query(ge=1, le=10**15)]
 
 
 def _open(viewer: Viewer, dataset_id: str, permission: Permission, batch: int, name: str) -> QuarantinedFile:
-    """A bad row may have a personal value in any column, so it takes the right to see them all."""
+    """A bad row may have a personal value in any column, whatever its tags."""
     dataset = viewer.dataset(dataset_id, permission)
-    if not sees_every_value(viewer, dataset):
+    if not viewer.may("view_sensitive", dataset):
         raise Forbidden(dataset.id, "view_sensitive")
     try:
         return QuarantinedFile(dataset, batch, name)
@@ -63,7 +63,7 @@ def list_files(request: Request, viewer: LoggedIn, dataset_id: str, page: Page =
         files=files.slice((page - 1) * FILES_PER_PAGE, FILES_PER_PAGE).to_dicts(),
         total=files["rows"].sum(),
         labels={name: column.label for name, column in api.reading.snapshot(dataset).columns.items()},
-        sees_rows=sees_every_value(viewer, dataset),
+        sees_rows=viewer.may("view_sensitive", dataset),
         page=page,
         pages=math.ceil(files.height / FILES_PER_PAGE),
     )

@@ -42,7 +42,7 @@ def authorize(request: Request, dataset_id: str) -> tuple[DatasetSpec, Sender]:
     return dataset, person_sender(viewer, dataset)
 
 
-def sees_every_value(viewer: Viewer, dataset: DatasetSpec) -> bool:
+def _sees_every_value(viewer: Viewer, dataset: DatasetSpec) -> bool:
     return viewer.may("view_sensitive", dataset) or (
         viewer.may("view_rows", dataset) and not viewer.hidden_columns(dataset)
     )
@@ -58,8 +58,8 @@ def person_sender(viewer: Viewer, dataset: DatasetSpec) -> Sender:
         caller=viewer.caller(),
         modes=api.staged_uploads.usable_modes(dataset) if may_overwrite else [dataset.config.mode],
         may_overwrite=may_overwrite,
-        may_read=sees_every_value(viewer, dataset),
-        readable_ids=[other.id for other in _visible(viewer, referenced_ids) if sees_every_value(viewer, other)],
+        may_read=_sees_every_value(viewer, dataset),
+        readable_ids=[other.id for other in _visible(viewer, referenced_ids) if _sees_every_value(viewer, other)],
         downstream=[other for other in downstream if other.config.watches_inputs or viewer.may("load", other)],
         is_person=True,
     )

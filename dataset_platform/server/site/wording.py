@@ -50,7 +50,7 @@ def plain_message(message: Message, headers: Mapping[str, str]) -> str:
     has_values = finding is not None and finding.describe("") != finding.describe("", show_value=False)
     if finding is None or (has_values and not message.quotes_values):  # stored, or redacted
         first, *others = _sentences(message.message)
-        if message.column in headers:
+        if message.column and message.column in headers:
             first = first.replace(f", column {message.column}:", f", column {quoted(headers[message.column])}:", 1)
         return " ".join([plain_reason(first, headers), *_for_senders(others)])
     place = []
