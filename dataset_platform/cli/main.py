@@ -4,7 +4,7 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -84,7 +84,8 @@ class _RootGroup(TyperGroup):
     """Lists the commands under headings, and takes the global options after a command's name too."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, _global_options_first(args))
+        global_options, others = _split_global_options(args)
+        return super().parse_args(ctx, [*global_options, *others])
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, _COMMANDS))
@@ -93,7 +94,8 @@ class _RootGroup(TyperGroup):
                 formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
 
 
-def _global_options_first(arguments: list[str]) -> list[str]:
+def _split_global_options(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The global options with their values, and the other arguments."""
     global_options: list[str] = []
     others: list[str] = []
     remaining = iter(arguments)
@@ -103,36 +105,13 @@ def _global_options_first(arguments: list[str]) -> list[str]:
         elif argument in ("--project", "--env"):
             value = list(islice(remaining, 1))
             if not value:
-                return [argument]  # so that Typer reports the missing value
+                return [argument], []  # so that Typer reports the missing value
             global_options += [argument, *value]
         elif argument == "--debug" or argument.startswith(("--project=", "--env=")):
             global_options.append(argument)
         else:
             others.append(argument)
-    return [*global_options, *others]
-
-
-app = typer.Typer(
-    cls=_RootGroup,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    add_completion=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["--help", "-h"]},
-)
-
-
-def _add_commands() -> None:
-    for name, command in _COMMANDS.items():
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            first_line = str(command.__doc__).partition("\n")[0]
-            first_sentence = first_line.partition(". ")[0].rstrip(".") + "."
-            app.command(name, short_help=first_sentence)(command)  # Typer's own short help would be cut off
-
-
-_add_commands()
+    return global_options, others
 
 
 def _print_version(is_requested: bool) -> None:
@@ -159,7 +138,6 @@ def _in_environment(name: str) -> Iterator[None]:
             os.environ["DSP_ENV"] = previous
 
 
-@app.callback()
 def dsp(
     context: typer.Context,
     project: Annotated[
@@ -185,13 +163,41 @@ def dsp(
     log.debug("command", name=context.invoked_subcommand)  # never its arguments, which may hold values
 
 
+def create_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
+    """`dsp` with these commands, by default all."""
+    app = typer.Typer(
+        cls=_RootGroup,
+        callback=dsp,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    for name in names:
+        command = _COMMANDS[name]
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            first_line = str(command.__doc__).partition("\n")[0]
+            first_sentence = first_line.partition(". ")[0].rstrip(".") + "."
+            app.command(name, short_help=first_sentence)(command)  # Typer's own short help would be cut off
+    return app
+
+
+app = create_app()
+
+
 def main() -> None:
     """Run `dsp`. A user's mistake or a failure of the storage ends with a message, never with a traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a terminated load cleans up, as after Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    _, others = _split_global_options(sys.argv[1:])
+    names_command = bool(others) and others[0] in _COMMANDS
+    chosen_app = create_app(others[:1]) if names_command else app  # Typer would build the options of every command
     try:
-        app()
+        chosen_app()
     except (PlatformError, OSError) as error:
         log.stack(error)
         print_error(error, as_json="--json" in sys.argv)
