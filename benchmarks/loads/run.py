@@ -86,11 +86,11 @@ class Bench:
         return f"| {' | '.join([workload.title, *cells, ratio])} | {peak:.0f} MiB |"
 
 
-def timed(command: list[object], scratch: Path) -> tuple[float, float]:
+def timed(command: list[object], scratch: Path, max_status: int = 0) -> tuple[float, float]:
     """The seconds and the peak MiB of a command."""
     os.sync()
-    _run(["/usr/bin/time", "--format=%e %M", f"--output={scratch / 'time'}", *command])
-    seconds, kibibytes = map(float, (scratch / "time").read_text().split())
+    _run(["/usr/bin/time", "--format=%e %M", f"--output={scratch / 'time'}", *command], max_status)
+    seconds, kibibytes = map(float, (scratch / "time").read_text().split()[-2:])
     return seconds, kibibytes / 1024
 
 
@@ -108,9 +108,9 @@ def install_rivals(folder: Path) -> Path:
     return environment / "bin/python"
 
 
-def _run(command: list[object]) -> None:
+def _run(command: list[object], max_status: int = 0) -> None:
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=ENVIRONMENT)
-    if done.returncode:
+    if not 0 <= done.returncode <= max_status:
         sys.exit(done.stdout + done.stderr)
 
 

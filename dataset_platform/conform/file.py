@@ -362,7 +362,8 @@ class _ChunkCaster:
             key = [name for name in config.key if name in rows.columns]
             chunk = replace(chunk, invalid_keys=rows.select(*key, LINE).filter(is_invalid))
         loaded_names = [spec.name for spec in self._specs.values()]
-        records = quarantine_records(errors, raw_chunk.as_text(), self._result.column_names, loaded_names)
+        invalid_rows = raw_chunk.as_text(raw_chunk.lines.is_in(errors["line"].implode()))
+        records = quarantine_records(errors, invalid_rows, self._result.column_names, loaded_names)
         return replace(chunk, quarantined=records)
 
     def _new_converter(self, position: int, raw_column: RawColumn) -> ColumnConverter:

@@ -80,12 +80,12 @@ class RawChunk:
     malformed: Sequence[MalformedRow] = ()
     hints: TypeHints = field(default_factory=dict)
     """The type hints by which the reader has already cast some columns."""
-    reread: Callable[[], "RawChunk"] | None = None
-    """If there are hints, parses the same rows again without them."""
+    reread: Callable[[pl.Series | None], "RawChunk"] | None = None
+    """If there are hints, parses the same rows again without them. See `as_text`."""
 
-    def as_text(self) -> "RawChunk":
-        """The same rows with no column cast."""
-        return self.reread() if self.reread else self
+    def as_text(self, is_needed: pl.Series | None = None) -> "RawChunk":
+        """The same rows with no column cast. A reader may leave out those that are not needed."""
+        return self.reread(is_needed) if self.reread else self
 
     @classmethod
     def from_frame(cls, frame: pl.DataFrame, malformed: Sequence[MalformedRow] = ()) -> "RawChunk":

@@ -63,14 +63,14 @@ def text_chunks(
 
 
 def utf8_chunks(
-    source: ByteSource, settings: Format, first_line: int, on_footer: OnFooter | None = None
+    source: ByteSource, settings: Format, first_line: int, size: int | None = None, on_footer: OnFooter | None = None
 ) -> Iterator[bytes | None]:
     """Like `text_chunks`, as UTF-8 that has not been validated, for the fast paths.
 
     A final None means that the rest of the file needs `text_chunks`: its lines end with CR alone, or are very long.
     """
     if settings.skip_footer or not is_utf8(settings):
-        for text in text_chunks(source, settings, first_line, on_footer=on_footer):
+        for text in text_chunks(source, settings, first_line, size, on_footer):
             yield text.encode(errors="surrogatepass")
         return
     with source.open() as stream:
@@ -80,15 +80,15 @@ def utf8_chunks(
                 yield None
                 return
         byte_order_mark = codecs.BOM_UTF8 if first_line == 1 else b""
-        for buffer in _read_buffers(source):
-            size = cast(io.BufferedReader, stream).readinto(buffer)
-            if not size:
+        for buffer in _read_buffers(source, size or CHUNK_SIZE):
+            bytes_read = cast(io.BufferedReader, stream).readinto(buffer)
+            if not bytes_read:
                 return
             rest_of_line = stream.readline(CHUNK_SIZE)
             if len(rest_of_line) == CHUNK_SIZE:
                 yield None
                 return
-            chunk = b"".join([buffer[:size], rest_of_line]).removeprefix(byte_order_mark)
+            chunk = b"".join([buffer[:bytes_read], rest_of_line]).removeprefix(byte_order_mark)
             byte_order_mark = b""
             yield chunk if chunk.endswith(b"\n") else chunk + b"\n"
 
@@ -97,13 +97,14 @@ def is_utf8(settings: Format) -> bool:
     return codecs.lookup(settings.encoding).name == "utf-8"
 
 
-def all_lines_match(chunk: bytes, line_pattern: str) -> bool:
+def all_lines_match(chunk: bytes, line_pattern: str, *, spans_lines: bool = False) -> bool:
     """Whether the chunk consists of lines that match the pattern, which includes the line end.
 
     False also if the chunk is not UTF-8, or the pattern is too large for Polars' regex engine.
     """
+    slices = [chunk] if spans_lines else _slices(chunk)
     try:
-        return pl.Series(_slices(chunk)).cast(pl.String).str.contains(rf"\A(?:{line_pattern})*\z").all()
+        return pl.Series(slices).cast(pl.String).str.contains(rf"\A(?:{line_pattern})*\z").all()
     except pl.exceptions.ComputeError:
         return False
 
@@ -117,6 +118,12 @@ def _slices(chunk: bytes) -> list[bytes]:
         slices.append(chunk[start:end])
         start = end
     return slices
+
+
+def select_lines(chunk: bytes, is_selected: pl.Series) -> bytes:
+    """The chosen ones of the chunk's lines, which end with LF."""
+    lines = chunk.split(b"\n")
+    return b"".join(lines[index] + b"\n" for index in is_selected.arg_true())
 
 
 def count_lines(text: str) -> int:
@@ -156,14 +163,14 @@ def _decoded_chunks(source: ByteSource, encoding: str, size: int) -> Iterator[st
             is_first = False
 
 
-def _read_buffers(source: ByteSource) -> Iterator[memoryview]:
+def _read_buffers(source: ByteSource, size: int) -> Iterator[memoryview]:
     """Views of one buffer, since fresh memory for each chunk would cost more than reading it.
 
     A large file starts with two short chunks, so that type hints are known early.
     """
-    buffer = memoryview(bytearray(min(CHUNK_SIZE, (source.size or CHUNK_SIZE) + 1)))
+    buffer = memoryview(bytearray(min(size, (source.size or size) + 1)))
     if (source.size or 0) > CHUNK_SIZE:
-        yield from repeat(buffer[: CHUNK_SIZE // 16 + 1], 2)
+        yield from repeat(buffer[: size // 16 + 1], 2)
     yield from repeat(buffer)
 
 

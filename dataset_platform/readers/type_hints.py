@@ -41,8 +41,8 @@ class TypeHint:
     def matches(self, text: str) -> bool:
         return re.fullmatch(self.pattern, text) is not None
 
-    def matches_all(self, text: pl.Series) -> bool:
-        return text.str.contains(f"^(?:{self.pattern})$").all()
+    def matches_each(self, text: pl.Series) -> pl.Series:
+        return text.str.contains(f"^(?:{self.pattern})$")
 
     def cast(self, text: _Text) -> _Text:
         """Cast text that matches. An impossible date, such as 30 February, raises a PolarsError."""

@@ -45,6 +45,8 @@ _PROBE_ROWS = 64
 """The first values, which rule out most candidates before any parses a whole chunk."""
 _SAMPLE_ROWS = 1_000
 """The first values, from which a type hint is derived for the rest of the first chunk, and clues from text."""
+_MAX_UNUSUAL_SHARE = 0.25
+"""If more of a chunk's values do not match the hint, all of them go through inference."""
 
 _CHOICES = {
     "dmy": Choice("The day comes first: 03/04/2025 is 3 April", {"date_order": "dmy"}),
@@ -89,6 +91,10 @@ class _TextChunk:
         native = None if self.native is None else self.native.head(rows)
         return _TextChunk(self.text.head(rows), self.lines.head(rows), native)
 
+    def filter(self, is_kept: pl.Series) -> "_TextChunk":
+        native = None if self.native is None else self.native.filter(is_kept)
+        return _TextChunk(self.text.filter(is_kept), self.lines.filter(is_kept), native)
+
     def native_count(self) -> int:
         """A cell that `null_values` has emptied does not count."""
         return 0 if self.native is None else int((self.native & self.text.is_not_null()).sum())
@@ -106,6 +112,8 @@ class TextConverter:
         self.needs_second_pass = False
         self.type_hint: TypeHint | None = None
         """How the latest chunk was written, if more values like that cannot change the type or the format."""
+        self._usual_hint: TypeHint | None = None
+        """The same, even if a few values were written otherwise. A reader cannot use such a hint."""
         self._hint_is_native = False
         self._widener = TypeWidener(self.spec)
         self._candidates = [
@@ -134,12 +142,13 @@ class TextConverter:
         self, text: pl.Series, lines: pl.Series, row_errors: RowErrors, native: pl.Series | None = None
     ) -> pl.Series | None:
         chunk = _TextChunk(text, lines, native)
-        hinted = self._convert_by_hint(chunk)
+        hinted = self._convert_by_hint(chunk, row_errors)
         return self._convert_by_inference(chunk, row_errors) if hinted is None else hinted
 
     def accept_hinted(self, values: pl.Series) -> pl.Series:
         """Count values that were cast by `type_hint` as evidence, and return them."""
         self._note_plain_numbers(values)
+        self._has_whole_numbers |= values.dtype.is_integer() and values.count() > 0
         digits = 0
         if self.spec.type is None and values.dtype.is_numeric() and values.count():
             extremes: list[Any] = [values.min(), values.max()]
@@ -254,7 +263,7 @@ class TextConverter:
             self._note_plain_numbers(values if units is None else values.filter(units.is_null()))
         self._has_started = True
         self._hint_is_native = chunk.native_count() > 0
-        self.type_hint = self._derive_hint(chunk.text)
+        self._derive_hints(chunk.text)
         return values
 
     def _cast(self, chunk: _TextChunk, normalized: _ByConvention, row_errors: RowErrors) -> pl.Series | None:
@@ -561,38 +570,73 @@ class TextConverter:
 
     # The fast path: type hints
 
-    def _convert_by_hint(self, chunk: _TextChunk) -> pl.Series | None:
-        """Cast a chunk without inference. None unless all of its values match the hint."""
+    def _convert_by_hint(self, chunk: _TextChunk, row_errors: RowErrors) -> pl.Series | None:
+        """Cast a chunk with little or no inference. None unless nearly all of its values match the hint."""
         if not self.spec.uses_type_hints:
             return None
         if not self._has_started and len(chunk.text) > 4 * _SAMPLE_ROWS and self._candidates:
             return self._convert_like_sample(chunk)
-        values = self._cast_by_hint(chunk)
-        return None if values is None else self.accept_hinted(values)
+        hint = self._usual_hint
+        if hint is None:
+            return None
+        is_usual = self._matches(hint, chunk)
+        if not is_usual.all():
+            return self._convert_in_two_parts(hint, chunk, is_usual, row_errors)
+        values = _try_cast(hint, chunk.text)
+        if values is None:
+            return None
+        self.type_hint = hint
+        return self.accept_hinted(values)
 
     def _convert_like_sample(self, chunk: _TextChunk) -> pl.Series | None:
         """Derive the first hint from the start of a large first chunk."""
         self._convert_by_inference(chunk.head(_SAMPLE_ROWS), RowErrors())
-        values = self._cast_by_hint(chunk)
+        hint = self.type_hint
+        values = _try_cast(hint, chunk.text) if hint and self._matches(hint, chunk).all() else None
         if values is not None:
             self.accept_hinted(values.slice(_SAMPLE_ROWS))
         elif self._candidates:  # otherwise the sample has shown that the column is text
             self._reset()
         return values
 
-    def _cast_by_hint(self, chunk: _TextChunk) -> pl.Series | None:
-        if self.type_hint is None:
+    def _convert_in_two_parts(
+        self, hint: TypeHint, chunk: _TextChunk, is_usual: pl.Series, row_errors: RowErrors
+    ) -> pl.Series | None:
+        """Cast the usual values by the hint, and infer the few others, such as invalid ones and words for null."""
+        unusual = chunk.filter(~is_usual)
+        separators = "[,.]" if len(self._candidates) > 1 else ","  # these are judged by the values around them
+        if len(unusual.text) > _MAX_UNUSUAL_SHARE * len(is_usual) or unusual.text.str.contains(separators).any():
             return None
-        expected_native_count = chunk.text.count() if self._hint_is_native else 0
-        if chunk.native_count() != expected_native_count or not self.type_hint.matches_all(chunk.text):
+        values = _try_cast(hint, null_unless(chunk.text, is_usual))
+        if values is None:
             return None
-        try:
-            return self.type_hint.cast(chunk.text)
-        except pl.exceptions.PolarsError:
-            return None
+        self.accept_hinted(values)
+        was_native = self._hint_is_native
+        others = self._convert_by_inference(unusual, row_errors)
+        self._hint_is_native = was_native
+        self._derive_hints(chunk.text.filter(is_usual).head(_SAMPLE_ROWS))
+        self.type_hint = None
+        if others is None or others.dtype != values.dtype:  # the type has changed, so a second pass follows
+            return values
+        positions = ((~is_usual).cum_sum().cast(pl.Int64) - 1).clip(0)
+        return values.zip_with(is_usual, others.gather(positions))
 
-    def _derive_hint(self, text: pl.Series) -> TypeHint | None:
-        """A hint that all of the text matches, if the remaining candidates differ only in their convention."""
+    def _matches(self, hint: TypeHint, chunk: _TextChunk) -> pl.Series:
+        """Which values are null, or are written as the hint says and are native like those before them."""
+        matches = hint.matches_each(chunk.text)
+        if chunk.native is not None:
+            matches &= chunk.native if self._hint_is_native else ~chunk.native
+        return matches | chunk.text.is_null()
+
+    def _derive_hints(self, text: pl.Series) -> None:
+        """Set the hints after inference has seen the text. Most of it must match them."""
+        hint = self._candidate_hint(text)
+        mismatches = (~hint.matches_each(text)).sum() if hint else 0
+        self._usual_hint = hint if mismatches <= _MAX_UNUSUAL_SHARE * text.count() else None
+        self.type_hint = None if mismatches else hint
+
+    def _candidate_hint(self, text: pl.Series) -> TypeHint | None:
+        """A hint for text like this, if the remaining candidates differ only in their convention."""
         chosen = self._chosen
         if not self.spec.uses_type_hints or not chosen or not self.type or chosen.parser in self._conflicting:
             return None
@@ -611,7 +655,14 @@ class TextConverter:
         for word in self.spec.settings.null_values:  # the JSON reader may cast longer numbers than the hint matches
             if hint.matches(word) or (hint.dtype.is_numeric() and any(map(str.isdigit, word))):
                 return None
-        return hint if hint.matches_all(text) else None
+        return hint
+
+
+def _try_cast(hint: TypeHint, text: pl.Series) -> pl.Series | None:
+    try:
+        return hint.cast(text)
+    except pl.exceptions.PolarsError:
+        return None
 
 
 def _parsers(spec: ColumnSpec) -> list[ValueParser]:

@@ -1,7 +1,8 @@
 """Reads delimited text, streamed, with every value as text.
 
 The dialect and the layout are detected from the start of the file. The rows take the fast path (`fast_path.py`) up to
-the first irregular chunk, and from there the general path, which handles ragged rows, padding and line ends in values.
+the first irregular chunk. From there the text is checked for stray quotes first, and each chunk that is not plain takes
+the general path, which handles ragged rows.
 """
 
 import re
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from dataset_platform import log
+from dataset_platform.concurrency import prefetch_map
 from dataset_platform.config import fast_paths
 from dataset_platform.config.fast_paths import FastPath
 from dataset_platform.config.models.source import Format
@@ -21,7 +23,7 @@ from dataset_platform.readers import text_file
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.cells import clean_cells, has_values
 from dataset_platform.readers.csv.dialect import CsvDialect
-from dataset_platform.readers.csv.fast_path import read_plain_chunks
+from dataset_platform.readers.csv.fast_path import PlainSplitter
 from dataset_platform.readers.csv.records import Records, RecordSplitter
 from dataset_platform.readers.csv.sample import is_mostly_multiline, is_padded, rows_of, sample_rows, sniff_dialect
 from dataset_platform.readers.csv.trailing_fields import RowWidth, even_out, find_row_width
@@ -36,7 +38,7 @@ from dataset_platform.readers.parsed_file import (
     ParsedFile,
     RawChunk,
 )
-from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
+from dataset_platform.readers.type_hints import NO_HINTS, LatestHints, TypeHints
 from dataset_platform.schema.columns import LINE
 
 if TYPE_CHECKING:
@@ -44,6 +46,9 @@ if TYPE_CHECKING:
 
 _SEP_LINE = re.compile(r'(?i)"?sep=([^\w\r\n])"?[,;\t ]*(?:\r\n|\r|\n)')
 """Excel's way to announce the delimiter, on a line above the header."""
+_COLUMNS_PER_CHUNK_SIZE = 64
+_MAX_CHUNK_FACTOR = 6
+"""Wide rows come in larger chunks, since each column of a chunk has a fixed cost."""
 
 
 def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> ParsedFile:
@@ -165,15 +170,25 @@ def _parse_body(
     def keep_footer(line: int, text: str) -> None:
         layout.skipped_footer[:] = sample_rows(text, replace(dialect, multiline=False), line, limit=None)
 
+    chunk_size = text_file.CHUNK_SIZE * min(1 + width.total // _COLUMNS_PER_CHUNK_SIZE, _MAX_CHUNK_FACTOR)
     next_line: int | None = layout.data_line
+    plain = None
     if fast_paths.is_allowed(FastPath.PLAIN_CSV, settings):
-        byte_chunks = splitter.join_value_rests(text_file.utf8_chunks(source, settings, layout.data_line, keep_footer))
-        next_line = yield from read_plain_chunks(byte_chunks, settings, dialect, width.total, layout.data_line, hints)
+        plain = PlainSplitter(settings, dialect, width.total)
+        byte_chunks = text_file.utf8_chunks(source, settings, layout.data_line, chunk_size, keep_footer)
+        next_line = yield from plain.read(splitter.join_value_rests(byte_chunks), layout.data_line, hints)
         log.debug("fast path", name=FastPath.PLAIN_CSV.value, taken_until_line=next_line or "end")
+
+    def parse(job: tuple[Records, TypeHints]) -> RawChunk:
+        records, chunk_hints = job
+        chunk = None
+        if plain and not records.malformed:
+            chunk = plain.parse(records.text.encode(errors="surrogatepass"), records.line, chunk_hints)
+        return chunk or parse_general(records, dialect, width, settings)
+
     if next_line is not None:
-        texts = text_file.text_chunks(source, settings, next_line, on_footer=keep_footer)
-        for records in splitter.split(texts, next_line):
-            yield parse_general(records, dialect, width, settings)
+        texts = text_file.text_chunks(source, settings, next_line, chunk_size, keep_footer)
+        yield from prefetch_map(parse, ((records, hints()) for records in splitter.split(texts, next_line)))
 
 
 def _split_fields(records: str, dialect: CsvDialect, width: int) -> tuple[pl.DataFrame, list["InvalidRow"]]:

@@ -15,7 +15,7 @@ from typing import TypeVar
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.csv.dialect import CsvDialect
 from dataset_platform.readers.parsed_file import MalformedRow
-from dataset_platform.readers.text_file import CHUNK_SIZE, LINE_END, MAX_RECORD_LENGTH, count_lines, split_lines
+from dataset_platform.readers.text_file import LINE_END, MAX_RECORD_LENGTH, count_lines, split_lines
 
 MAX_DAMAGED_LINES = 100
 """How far to look for the end of a record that has both a stray quote and line ends in its values."""
@@ -72,20 +72,24 @@ class RecordSplitter:
         return None
 
     def join_value_rests(self, chunks: Iterable[_Chunk]) -> Iterator[_Chunk]:
-        """Join a chunk that may start with the rest of a value to the chunk before it, which has that value's row."""
+        """If a chunk may start with the rest of a value, move that to the chunk before it, which has its row."""
         held: list[_Chunk] = []
         for chunk in chunks:
-            if held and held[0] and chunk and len(held[0]) < 2 * CHUNK_SIZE and self._starts_with_value_rest(chunk):
-                held[0] += chunk
-            else:
+            moves = 0
+            while held and held[0] and chunk and moves < MAX_DAMAGED_LINES and (end := self._value_rest_end(chunk)):
+                held[0] += chunk[:end]
+                chunk = chunk[end:]
+                moves += 1
+            if chunk or not moves:
                 yield from held
                 held = [chunk]
         yield from held
 
-    def _starts_with_value_rest(self, chunk: str | bytes) -> bool:
+    def _value_rest_end(self, chunk: str | bytes) -> int:
+        """Where the lines end that may be the rest of a value. 0 if the chunk does not start with such lines."""
         start = chunk[:_MAX_VALUE_REST]
-        text = start.decode(errors="replace") if isinstance(start, bytes) else start
-        return bool(self.dialect.quote and self._value_rest.match(text))
+        text = start.decode("latin-1") if isinstance(start, bytes) else start  # one character for each byte
+        return _match_end(self._value_rest, text, 0) if self.dialect.quote else 0
 
     def _take_records(self, text: str, first_line: int, *, is_last: bool) -> tuple[Records, str]:
         """The records at the start of the text, and the rest, which cannot be judged without the text after it."""

@@ -106,7 +106,7 @@ class FlatChunk:
         for position, named_values in zip(written, cells, strict=True):
             values = named_values.alias("")  # Polars would take a key such as ^a$ for a pattern
             columns[position] = values if position in used_hints else JsonScalars(values, nulls.native)
-        return RawChunk(columns, lines, hints=used_hints, reread=lambda: self._split_as_text(keys))
+        return RawChunk(columns, lines, hints=used_hints, reread=lambda _: self._split_as_text(keys))
 
     def _split_as_text(self, keys: list[str]) -> RawChunk:
         """Cut each line where a comma precedes a key."""
