@@ -1,6 +1,7 @@
 """Parses XML as a stream, without expanding entities or fetching anything, and turns an element into plain values."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
@@ -69,43 +70,86 @@ class FieldNames:
         return name
 
 
-def parse_events(source: ByteSource, settings: Format) -> Iterator[tuple[bool, Element, int, int]]:
-    """For each start and end tag: whether it is a start, the element, its depth from 1, and the bytes read so far."""
-    overrides_encoding = "encoding" in settings.model_fields_set
-    parser = etree.XMLPullParser(
-        ("start", "end"),
-        encoding="utf-8" if overrides_encoding else None,
-        resolve_entities=False,
-        load_dtd=False,
-        no_network=True,
-        remove_comments=True,
-        remove_pis=True,
-    )
-    depth = 0
-    bytes_read = 0
-    try:
-        with open_text(source, settings.encoding) if overrides_encoding else source.open() as stream:
-            while chunk := stream.read(2**16):
-                data = chunk.encode() if isinstance(chunk, str) else chunk
-                parser.feed(data if bytes_read else data.lstrip(b" \t\r\n"))
-                bytes_read += len(data)
-                if any("ENTITY" in entry.type_name for entry in parser.feed_error_log):  # lxml would drop it silently
-                    raise Rejected(_HAS_ENTITIES)
-                for event, element in parser.read_events():
-                    if event == "end":
-                        yield False, element, depth, bytes_read
-                        depth -= 1
-                        continue
-                    depth += 1
-                    if depth == 1 and _declares_entities(element):
-                        raise Rejected(_HAS_ENTITIES)
-                    if depth > MAX_DEPTH:
+class TagReader:
+    """Walks a file's elements while lxml builds them. It yields each start and end, unless told to pass over some."""
+
+    def __init__(self, source: ByteSource, settings: Format, root_name: str = "*") -> None:
+        """With the root's local name, the parser need not report every element in order to hand out the root."""
+        self.bytes_read = 0
+        self._source = source
+        self._settings = settings
+        self._root_name = root_name
+        self._skip_limit: tuple[int, Finding] | None = None
+        self._is_at_end = False
+
+    def skip_children(self, max_bytes: int, too_long: Finding) -> None:
+        """Go from the start that was just yielded straight to that element's end, unless it is too far."""
+        self._skip_limit = (self.bytes_read + max_bytes, too_long)
+
+    def tags(self) -> Iterator[tuple[bool, Element, int]]:
+        """For each start and end tag: whether it is a start, the element, and its depth from 1."""
+        with closing(self._feed()) as feeds:
+            element = next(filter(lambda root: root is not None, feeds), None)
+            if element is not None and _declares_entities(element):
+                raise Rejected(_HAS_ENTITIES)
+            ancestors: list[Element] = []
+            is_start = True
+            while element is not None:
+                if is_start:
+                    if len(ancestors) >= MAX_DEPTH:
                         raise Rejected(TOO_DEEP)
-                    yield True, element, depth, bytes_read
-            if bytes_read:
-                parser.close()
-    except etree.XMLSyntaxError as error:
-        raise Rejected(_explain_syntax_error(error)) from None
+                    self._skip_limit = None
+                    yield True, element, len(ancestors) + 1
+                    while not (self._has_child_to_visit(element) or self._is_complete(element, ancestors)):
+                        next(feeds)
+                    if self._has_child_to_visit(element):
+                        ancestors.append(element)
+                        element = element[0]
+                        continue
+                following = element.getnext()
+                yield False, element, len(ancestors) + 1
+                is_start = following is not None
+                element = following if is_start or not ancestors else ancestors.pop()
+
+    def _has_child_to_visit(self, element: Element) -> bool:
+        return self._skip_limit is None and len(element) > 0
+
+    def _is_complete(self, element: Element, ancestors: list[Element]) -> bool:
+        """The parser has passed an element's end if anything follows it."""
+        if self._is_at_end or element.getnext() is not None:
+            return True
+        return any(ancestor.getnext() is not None for ancestor in ancestors)
+
+    def _feed(self) -> Generator[Element | None]:
+        """Each step parses more of the file, and yields the root if it was in that part."""
+        settings = self._settings
+        overrides_encoding = "encoding" in settings.model_fields_set
+        parser = etree.XMLPullParser(
+            ("start",),
+            tag=f"{{*}}{self._root_name}",
+            encoding="utf-8" if overrides_encoding else None,
+            resolve_entities=False,
+            load_dtd=False,
+            no_network=True,
+            remove_comments=True,
+            remove_pis=True,
+        )
+        try:
+            with open_text(self._source, settings.encoding) if overrides_encoding else self._source.open() as stream:
+                while chunk := stream.read(2**16):
+                    if self._skip_limit and self.bytes_read > self._skip_limit[0]:
+                        raise Rejected(self._skip_limit[1])
+                    data = chunk.encode() if isinstance(chunk, str) else chunk
+                    parser.feed(data if self.bytes_read else data.lstrip(b" \t\r\n"))
+                    self.bytes_read += len(data)
+                    if any("ENTITY" in entry.type_name for entry in parser.feed_error_log):  # lxml would drop it
+                        raise Rejected(_HAS_ENTITIES)
+                    yield next(iter([element for _, element in parser.read_events()]), None)
+            root = parser.close() if self.bytes_read else None
+        except etree.XMLSyntaxError as error:
+            raise Rejected(_explain_syntax_error(error)) from None
+        self._is_at_end = True
+        yield root
 
 
 def discard(element: Element) -> None:
@@ -124,26 +168,28 @@ def split_tag(tag: str) -> tuple[str, str]:
 
 def element_value(element: Element, names: FieldNames) -> Any:
     """The element's text or, if it has attributes or children, a dict of them. A repeated child becomes a list."""
-    attributes = element.attrib
-    if not attributes and not len(element):
-        return element.text
-    if attributes.get(f"{_XSI}nil") in ("true", "1") and set(attributes) <= SCHEMA_ATTRIBUTES:
+    attributes = element.keys()
+    if attributes and element.get(f"{_XSI}nil") in ("true", "1") and SCHEMA_ATTRIBUTES.issuperset(attributes):
         return None
-    text = element.text if element.text and element.text.strip() else None
-    if len(element) and (text or any(child.tail and child.tail.strip() for child in element)):
+    text = element.text
+    if not attributes and not len(element):
+        return text
+    text = text if text and not text.isspace() else None
+    children = list(element)
+    if children and (text or "".join([child.tail or "" for child in children]).strip()):
         text = _inner_markup(element)  # mixed content: text with markup such as <b>
-    fields = _child_values(element, names) if text is None else {TEXT_FIELD: text}
+    fields = _child_values(children, names) if text is None else {TEXT_FIELD: text}
     attribute_values = _attribute_values(element, fields, names) if attributes else {}
     if attribute_values:
         return attribute_values | fields
     return fields if text is None and fields else text
 
 
-def _child_values(element: Element, names: FieldNames) -> dict[str, Any]:
+def _child_values(children: list[Element], names: FieldNames) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for child in element:
+    for child in children:
         name, inner_names = names.by_tag.get(child.tag) or names.add_child(child)
-        value = element_value(child, inner_names)
+        value = element_value(child, inner_names) if len(child) or child.keys() else child.text
         if name not in values:
             values[name] = value
         elif type(values[name]) is list:

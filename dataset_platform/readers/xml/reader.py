@@ -8,7 +8,7 @@ from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, ParsedFile
 from dataset_platform.readers.records import RecordChunk, read_records
 from dataset_platform.readers.text_file import MAX_RECORD_LENGTH
-from dataset_platform.readers.xml.elements import FieldNames, discard, element_value, parse_events, split_tag
+from dataset_platform.readers.xml.elements import FieldNames, TagReader, discard, element_value, split_tag
 from dataset_platform.readers.xml.record_paths import ElementPath, PathSample, find_record_path, skipped_elements
 from dataset_platform.readers.xml.shared_values import SharedValues
 from dataset_platform.text import quoted, short_list
@@ -56,17 +56,17 @@ def _records(
     current_path: list[str] = []
     record_count = 0
     record_depth = 0  # 0 outside a record
-    record_start = 0
     shared_depth = 0  # 0 outside a shared value
-    for is_start, element, depth, bytes_read in parse_events(source, settings):
-        if record_depth and depth > record_depth:
-            if bytes_read - record_start > MAX_RECORD_LENGTH:
-                raise Rejected(Finding(f"has a record of more than {MAX_RECORD_LENGTH:,} bytes", fix=sample.advice()))
-        elif is_start:
+    shared_start = 0
+    too_long = Finding(f"has a record of more than {MAX_RECORD_LENGTH:,} bytes", fix=sample.advice())
+    reader = TagReader(source, settings, root_name=next(iter(sample.counts))[0])
+    for is_start, element, depth in reader.tags():
+        bytes_read = reader.bytes_read
+        if is_start:
             current_path[depth - 1 :] = [split_tag(element.tag)[1]]
             if has_records and _matches(current_path, record_path, from_root=from_root):
                 record_depth = depth
-                record_start = bytes_read
+                reader.skip_children(MAX_RECORD_LENGTH, too_long)
             elif not settings.path:
                 path = tuple(current_path)
                 outside.add(path, element)
@@ -74,8 +74,8 @@ def _records(
                     shared.open_wrapper(path, element)
                 elif has_records and shared.takes(path):
                     shared_depth = depth
-                    record_start = bytes_read
-                elif shared_depth and bytes_read - record_start > MAX_RECORD_LENGTH:
+                    shared_start = bytes_read
+                elif shared_depth and bytes_read - shared_start > MAX_RECORD_LENGTH:
                     raise Rejected(Finding("has more than one list of records", fix=sample.advice()))
         else:
             if record_depth:
@@ -128,8 +128,9 @@ def _matches(path: Sequence[str], pattern: ElementPath, *, from_root: bool) -> b
 def _sample_paths(source: ByteSource, settings: Format) -> PathSample:
     sample = PathSample()
     current_path: list[str] = []
-    for is_start, element, depth, bytes_read in parse_events(source, settings):
-        if bytes_read > SAMPLE_BYTES and sample.counts:
+    reader = TagReader(source, settings)
+    for is_start, element, depth in reader.tags():
+        if reader.bytes_read > SAMPLE_BYTES and sample.counts:
             break
         if is_start:
             current_path[depth - 1 :] = [split_tag(element.tag)[1]]
