@@ -33,6 +33,7 @@ class Leniency(IntEnum):
     LINE_BREAKS = 1
     PADDED_VALUES = 2
     PADDED_QUOTES = 3
+    """But no line breaks. Only the general path can tell those from a stray quote."""
 
 
 @dataclass(frozen=True)
@@ -233,7 +234,7 @@ def _text_field_pattern(dialect: CsvDialect, leniency: Leniency) -> str:
     bare = _text_pattern(rf"[^\x00\r\n{delimiter}{quote}]", rf"[^\x00\s{delimiter}{quote}]", leniency)
     if not quote:
         return bare
-    line_break = r"|\r?\n" if leniency >= Leniency.LINE_BREAKS and dialect.multiline else ""
+    line_break = r"|\r?\n" if Leniency.STRICT < leniency < Leniency.PADDED_QUOTES and dialect.multiline else ""
     inner = rf"(?:[^\x00\r\n{quote}]|{quote}{quote}{line_break})"
     quoted = _text_pattern(inner, rf"(?:[^\x00\s{quote}]|{quote}{quote})", leniency)
     return f"(?:{bare}|{_in_quotes(quoted, dialect, leniency)})"
