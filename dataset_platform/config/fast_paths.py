@@ -27,8 +27,8 @@ class FastPath(StrEnum):
 
     PLAIN_CSV = "plain_csv"
     """Polars splits delimited text that a regular expression has validated: `readers/csv/fast_path.py`."""
-    FLAT_JSON = "flat_json"
-    """Polars splits JSON Lines of flat records: `readers/json/fast_path.py`."""
+    JSON_TEMPLATE = "json_template"
+    """Polars parses JSON records that are all written alike: `readers/json/fast_path.py`."""
     SCHEMA_SAMPLE = "schema_sample"
     """The keys of JSON Lines and XML come from the first records, which saves a pass: `readers/records.py`."""
     TYPE_HINTS = "type_hints"
@@ -56,7 +56,7 @@ INCOMPATIBLE: dict[str, set[FastPath]] = {
     "source.format.join_headers": {FastPath.JOINED_FILES},
     "source.format.table": {FastPath.JOINED_FILES},
     "source.format.pgp": {FastPath.SMALL_FILES},
-    "source.format.path": {FastPath.FLAT_JSON},
+    "source.format.path": {FastPath.JSON_TEMPLATE},
 }
 """The settings that rule out some fast paths. They work with all the others."""
 

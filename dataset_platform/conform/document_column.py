@@ -18,7 +18,7 @@ from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.cells import clean_cells
 from dataset_platform.readers.json.codec import JSON_DECODER, json_as_text, text_series
-from dataset_platform.readers.parsed_file import JsonScalars
+from dataset_platform.readers.parsed_file import JsonContainers, JsonScalars
 from dataset_platform.readers.shapes import (
     MIXED_SHAPE,
     NO_SHAPE,
@@ -59,7 +59,9 @@ class DocumentConverter:
     def convert(
         self, values: Any, lines: pl.Series, row_errors: RowErrors, native: pl.Series | None = None
     ) -> pl.Series | None:
-        if not isinstance(values, list | JsonScalars):
+        if isinstance(values, JsonContainers):
+            values = values if self._root.fits(values) else values.parse()
+        elif not isinstance(values, list | JsonScalars):
             values = list(map(_parse_json_cell, values))
         try:
             converted = self._root.convert(values, lines, row_errors)
@@ -166,7 +168,22 @@ class _Node:
         for child in self._children.values():
             yield from child.leaves()
 
-    def convert(self, values: list[Any] | JsonScalars, lines: pl.Series, row_errors: RowErrors) -> pl.Series:
+    def fits(self, values: JsonScalars | JsonContainers) -> bool:
+        """Whether the values nest as this node expects, so that they can stay in Polars."""
+        if isinstance(values, JsonScalars):
+            return True
+        if values.kind != self._kind or self.is_leaf:
+            return False
+        if self._kind == "array":
+            return self._children["element"].fits(values.children[""])
+        nodes = {key: self._children[name] for name, key in self._keys.items()}
+        return all(key in nodes and nodes[key].fits(child) for key, child in values.children.items())
+
+    def convert(
+        self, values: list[Any] | JsonScalars | JsonContainers, lines: pl.Series, row_errors: RowErrors
+    ) -> pl.Series:
+        if isinstance(values, JsonContainers):
+            return self._convert_containers(values, lines, row_errors)
         if isinstance(values, JsonScalars):
             if self.is_leaf:
                 return self._convert_text(values.text, values.native, lines, row_errors)
@@ -181,6 +198,18 @@ class _Node:
         if self._kind == "struct":
             return self._convert_structs(values, lines, row_errors)
         return self._convert_collections(values, lines, row_errors)
+
+    def _convert_containers(self, values: JsonContainers, lines: pl.Series, row_errors: RowErrors) -> pl.Series:
+        if self._kind == "array":
+            has_elements = values.sizes > 0
+            element_lines = lines.filter(has_elements).repeat_by(values.sizes.filter(has_elements)).explode()
+            elements = self._children["element"].convert(values.children[""], element_lines, row_errors)
+            return build_arrays(elements, values.sizes)
+        fields = {
+            name: self._children[name].convert(values.children.get(key) or [None] * len(lines), lines, row_errors)
+            for name, key in self._keys.items()
+        }
+        return build_structs(fields, values.sizes)
 
     def _convert_structs(self, values: list[Any], lines: pl.Series, row_errors: RowErrors) -> pl.Series:
         fields = {
@@ -294,7 +323,7 @@ def _widened(spec: ColumnSpec, shape: NestedShape) -> ColumnSpec:
     return spec
 
 
-def is_unquoted(values: list[Any] | JsonScalars) -> pl.Series:
+def is_unquoted(values: list[Any] | JsonScalars | JsonContainers) -> pl.Series:
     """Which JSON values are numbers or booleans."""
     if isinstance(values, JsonScalars):
         return values.native

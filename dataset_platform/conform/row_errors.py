@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import polars as pl
@@ -11,7 +12,7 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.byte_source import rejecting_parser_errors
 from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.json.codec import json_as_text, text_series
-from dataset_platform.readers.parsed_file import JsonScalars, MalformedRow, RawChunk, RawColumn
+from dataset_platform.readers.parsed_file import JsonContainers, JsonScalars, MalformedRow, RawChunk, RawColumn
 from dataset_platform.store.quarantine import TYPED
 
 MAX_FINDINGS = 20
@@ -159,8 +160,8 @@ def _typed_cells(chunk: RawChunk, position: int) -> pl.Series | None:
 
 def cells_as_text(column: RawColumn, is_selected: pl.Series | None = None) -> pl.Series:
     """The text of a raw column: of the selected rows, or of all."""
-    if isinstance(column, list):
-        cells = column if is_selected is None else [column[row] for row in is_selected.arg_true()]
+    if isinstance(column, list | JsonContainers):
+        cells = column if is_selected is None else compress(column, is_selected)
         return text_series(list(map(json_as_text, cells)))
     values = column.text if isinstance(column, JsonScalars) else column
     return values_as_text(values if is_selected is None else values.filter(is_selected))

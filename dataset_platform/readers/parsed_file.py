@@ -63,7 +63,26 @@ class JsonScalars:
         return JsonScalars(self.text[rows], self.native[rows])
 
 
-RawColumn = pl.Series | JsonScalars | list[Any]
+@dataclass(frozen=True)
+class JsonContainers:
+    """A column of JSON arrays or of objects, held in Polars. It too iterates like a list of parsed values."""
+
+    kind: Literal["array", "struct"]
+    sizes: pl.Series
+    """Each array's length, or whether each object is present."""
+    children: Mapping[str, "JsonScalars | JsonContainers"]
+    """By key. The elements of all arrays are one column, named ""."""
+    parse: Callable[[], list[Any]]
+    """Parses the values again in Python, which tells a missing key from a null. Only for a whole column of a file."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.parse())
+
+    def __getitem__(self, rows: slice) -> list[Any]:
+        return self.parse()[rows]
+
+
+RawColumn = pl.Series | JsonScalars | JsonContainers | list[Any]
 """A series, except for JSON and XML. Their lists hold str, JsonNumber, bool, list, dict and None."""
 
 

@@ -16,9 +16,9 @@ import polars as pl
 from dataset_platform.concurrency import prefetch_map
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.json.codec import encode_json
-from dataset_platform.readers.json.fast_path import FlatChunk
+from dataset_platform.readers.json.fast_path import TemplateChunk
 from dataset_platform.readers.parsed_file import MalformedRow, ParsedFile, RawChunk, SampleMismatch, check_column_count
-from dataset_platform.readers.shapes import NO_SHAPE, SCALAR_SHAPE, TOO_DEEP, NestedShape, merge_shapes, shape_of
+from dataset_platform.readers.shapes import NO_SHAPE, TOO_DEEP, NestedShape, merge_shapes, shape_of
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints, TypeHints
 from dataset_platform.schema.columns import XmlField
 
@@ -47,7 +47,7 @@ class RecordChunk:
             self.values.append(value if isinstance(value, dict) else {"value": value})
 
 
-AnyRecordChunk = RecordChunk | FlatChunk
+AnyRecordChunk = RecordChunk | TemplateChunk
 RecordReader = Callable[[], Iterator[AnyRecordChunk]]
 """Reads a file's records from its start."""
 
@@ -144,18 +144,12 @@ class SchemaSampler:
 
     def _learn(self, chunk: AnyRecordChunk) -> None:
         """Add the chunk's keys and shapes. Keys keep coming after the file is opened, so they are counted here too."""
-        if isinstance(chunk, FlatChunk):
-            shapes = {key: SCALAR_SHAPE if key in chunk.template.hints else NO_SHAPE for key in chunk.template.keys}
-            check_column_count(len(self.shapes.keys() | shapes))
-        else:
-            keys: dict[str, Any] = {}
-            for record in chunk.values:
-                keys |= record
-            check_column_count(len(self.shapes.keys() | keys))
-            shapes = {
-                key: shape_of([record[key] for record in chunk.values if key in record], xml=self._is_xml)
-                for key in keys
-            }
+        records = chunk.template.examples if isinstance(chunk, TemplateChunk) else chunk.values
+        keys: dict[str, Any] = {}
+        for record in records:
+            keys |= record
+        check_column_count(len(self.shapes.keys() | keys))
+        shapes = {key: shape_of([record[key] for record in records if key in record], xml=self._is_xml) for key in keys}
         for key, shape in shapes.items():
             self.shapes[key] = merge_shapes([self.shapes.get(key, NO_SHAPE), shape], xml=self._is_xml)
 
@@ -183,7 +177,7 @@ def _raw_chunks(sampler: SchemaSampler, shapes: dict[str, NestedShape], hints: L
     def split_if_dense(job: tuple[AnyRecordChunk, TypeHints]) -> AnyRecordChunk | RawChunk:
         """Only this work is for Polars alone, and gains from another thread."""
         chunk, chunk_hints = job
-        if isinstance(chunk, FlatChunk) and chunk.is_dense(keys):
+        if isinstance(chunk, TemplateChunk) and chunk.is_dense(keys):
             return chunk.split(keys, chunk_hints)
         return chunk
 
@@ -191,7 +185,7 @@ def _raw_chunks(sampler: SchemaSampler, shapes: dict[str, NestedShape], hints: L
     for chunk in prefetch_map(split_if_dense, jobs, warm_up=1):
         if isinstance(chunk, RawChunk):
             yield chunk
-        elif isinstance(chunk, FlatChunk):
+        elif isinstance(chunk, TemplateChunk):
             yield from _slices(chunk.split(keys, NO_HINTS), max_rows)
         else:
             yield from _records_as_columns(chunk, keys, max_rows)

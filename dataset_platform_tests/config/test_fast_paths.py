@@ -38,7 +38,7 @@ def test_an_unclassified_setting_takes_the_general_path_once_it_is_used():
         ({"load": {"mode": "replace"}, "columns": {"a": {"type": "long", "unique": False}}}, set()),
         ({"source": {"format": {"skip_rows": 0, "skip_footer": 0}}}, set()),
         ({"source": {"format": {"skip_footer": 1}}}, {FastPath.JOINED_FILES}),
-        ({"source": {"format": {"path": "$.a"}}}, {FastPath.FLAT_JSON}),
+        ({"source": {"format": {"path": "$.a"}}}, {FastPath.JSON_TEMPLATE}),
         ({"columns": {"a": {}, "b": {"default": ""}}}, {FastPath.STREAMING_WRITER}),
         ({"columns": {"a": {"index": True}}}, {FastPath.STREAMING_WRITER}),
         ({"load": {"key": ["a"]}}, {FastPath.STREAMING_WRITER}),

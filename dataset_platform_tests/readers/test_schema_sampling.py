@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dataset_platform.readers import records, text_file
-from dataset_platform.readers.json import fast_path, reader
+from dataset_platform.readers.json import reader, template
 from dataset_platform.readers.xml import reader as xml_reader
 from dataset_platform.store import pending_commit
 
@@ -17,7 +17,7 @@ def short_chunks(monkeypatch):
     monkeypatch.delenv("DSP_FAST_PATHS", raising=False)
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 64)
     monkeypatch.setattr(reader, "MAX_CHUNK_CHARACTERS", 64)
-    monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", 0)
+    monkeypatch.setattr(template, "MIN_CHUNK_BYTES", 0)
     monkeypatch.setattr(xml_reader, "CHUNK_BYTES", -1)
     monkeypatch.setattr(pending_commit, "TARGET_FILE_BYTES", 200)
 

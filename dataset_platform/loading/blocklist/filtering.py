@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 from pydantic import TypeAdapter
@@ -22,7 +21,7 @@ from dataset_platform.loading.blocklist.hashing import MIN_WORD_LENGTH, SaltedHa
 from dataset_platform.loading.conformed_rows import ConformedRows, has_tombstones
 from dataset_platform.readers.internal_formats import RemainderTable, write_remainder_archive
 from dataset_platform.readers.json.codec import text_series
-from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX, JsonScalars, ParsedFile, RawChunk
+from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX, JsonScalars, ParsedFile, RawChunk, RawColumn
 from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.names import loose_name
@@ -284,9 +283,7 @@ def _without_lines(parsed: ParsedFile, lines: pl.Series) -> ParsedFile:
     return replace(parsed, chunks=chunks, hinted_chunks=None, corrected_schema=lambda: None)
 
 
-def _filter_column(
-    column: pl.Series | JsonScalars | list[Any], is_kept: pl.Series
-) -> pl.Series | JsonScalars | list[Any]:
+def _filter_column(column: RawColumn, is_kept: pl.Series) -> RawColumn:
     if isinstance(column, JsonScalars):
         return JsonScalars(column.text.filter(is_kept), column.native.filter(is_kept))
-    return list(compress(column, is_kept)) if isinstance(column, list) else column.filter(is_kept)
+    return column.filter(is_kept) if isinstance(column, pl.Series) else list(compress(column, is_kept))

@@ -1,4 +1,4 @@
-"""Reads JSON documents, whole, and JSON Lines, streamed. Numbers stay exactly as they were written."""
+"""Reads JSON. Lines and large arrays are streamed, other documents are parsed whole. Numbers stay as written."""
 
 import re
 from collections.abc import Generator, Iterator
@@ -16,7 +16,9 @@ from dataset_platform.readers import text_file
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.json import record_paths
 from dataset_platform.readers.json.codec import JSON_DECODER, describe_json_error
-from dataset_platform.readers.json.fast_path import FlatChunk, LineTemplate, find_template
+from dataset_platform.readers.json.fast_path import TemplateChunk
+from dataset_platform.readers.json.large_array import LargeArray
+from dataset_platform.readers.json.template import RecordTemplate, find_template
 from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, MalformedRow, ParsedFile
 from dataset_platform.readers.records import AnyRecordChunk, RecordChunk, read_records
 from dataset_platform.readers.shapes import TOO_DEEP
@@ -34,7 +36,10 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
         raise Rejected(Finding("is JSON, so source.format.path must be a JSONPath such as $.items[*]"))
     try:
         if not _is_json_lines(source, settings):
-            return _read_document(source, settings)
+            array = LargeArray.find(source, settings)
+            if array is None:
+                return _read_document(source, settings)
+            return read_records(array.records, "json", dialect=array.dialect, notes=array.notes)
         json_lines = _JsonLines(source, settings)
         unit = "record" if settings.path else "line"
         return read_records(json_lines.records, "json", unit=unit, dialect=json_lines.dialect)
@@ -72,7 +77,7 @@ def _read_document(source: ByteSource, settings: Format) -> ParsedFile:
         values += selected
     notes = []
     if not settings.path and path not in ("$", "$[*]") and len(first) > 1:
-        notes.append(Finding(f"only {path} was read", fix="To read something else, set source.format.path."))
+        notes.append(record_paths.partial_read_note(path))
 
     def records() -> Iterator[RecordChunk]:
         for start in range(0, len(values), _DOCUMENT_CHUNK_RECORDS):
@@ -108,7 +113,7 @@ def _check_document_size(source: ByteSource) -> None:
             while size <= MAX_DOCUMENT_BYTES and (data := stream.read(_READ_SIZE)):
                 size += len(data)
     if size > MAX_DOCUMENT_BYTES:
-        reason = f"is one JSON document of more than {MAX_DOCUMENT_BYTES:,} bytes"
+        reason = f"is a JSON document of more than {MAX_DOCUMENT_BYTES:,} bytes, and not one array of records"
         raise Rejected(Finding(reason, fix="Save it as JSON Lines."))
 
 
@@ -120,60 +125,60 @@ class _JsonLines:
         """Gains "suggested paths" from the first record."""
         self._source = source
         self._settings = settings
-        self._allows_fast_path = fast_paths.is_allowed(FastPath.FLAT_JSON, settings)
-        self._templates: dict[tuple[str, int], LineTemplate | None] = {}
+        self._allows_fast_path = fast_paths.is_allowed(FastPath.JSON_TEMPLATE, settings)
+        self._templates: dict[tuple[str, int], RecordTemplate | None] = {}
         """By a chunk's place and size, what the first pass found. Later passes need not validate the chunk again."""
-        self._latest_template: LineTemplate | None = None
+        self._latest_template = RecordTemplate(is_array=False)
 
     def records(self) -> Iterator[AnyRecordChunk]:
         """One pass over the file."""
         first_line = (self._settings.skip_rows or 0) + 1
         next_line: int | None = first_line
         if self._allows_fast_path:
-            next_line = yield from self._leading_flat_chunks(first_line)
-            log.debug("fast path", name=FastPath.FLAT_JSON.value, taken_until_line=next_line or "end")
+            next_line = yield from self._leading_template_chunks(first_line)
+            log.debug("fast path", name=FastPath.JSON_TEMPLATE.value, taken_until_line=next_line or "end")
         if next_line is not None:
             yield from self._decoded_chunks(next_line)
 
-    def _leading_flat_chunks(self, line: int) -> Generator[FlatChunk, None, int | None]:
-        """Validate undecoded chunks on several threads. Returns the first line of one that is not flat, if any."""
+    def _leading_template_chunks(self, line: int) -> Generator[TemplateChunk, None, int | None]:
+        """Validate undecoded chunks on several threads. Returns the first line of one without a template, if any."""
 
-        def validate(numbered: tuple[int, bytes | None]) -> FlatChunk | None:
+        def validate(numbered: tuple[int, bytes | None]) -> TemplateChunk | None:
             index, data = numbered
-            return None if data is None else self._as_flat(f"chunk {index}", data)
+            return None if data is None else self._as_template_chunk(f"chunk {index}", data)
 
-        for flat_chunk in prefetch_map(validate, enumerate(text_file.utf8_chunks(self._source, self._settings, line))):
-            if flat_chunk is None:
+        for chunk in prefetch_map(validate, enumerate(text_file.utf8_chunks(self._source, self._settings, line))):
+            if chunk is None:
                 return line
-            yield self._accept(flat_chunk, line)
-            line += len(flat_chunk.lines)
+            yield self._accept(chunk, line)
+            line += len(chunk.lines)
         return None
 
     def _decoded_chunks(self, line: int) -> Iterator[AnyRecordChunk]:
         record_numbers = count(1)
         for text in text_file.text_chunks(self._source, self._settings, line):
-            flat_chunk = None
+            chunk = None
             if self._allows_fast_path:
-                flat_chunk = self._as_flat(f"line {line}", text.encode(errors="surrogatepass"))
-            if flat_chunk:
-                yield self._accept(flat_chunk, line)
+                chunk = self._as_template_chunk(f"line {line}", text.encode(errors="surrogatepass"))
+            if chunk:
+                yield self._accept(chunk, line)
             else:
                 yield from self._parse_lines(text, line, record_numbers)
             line += text_file.count_lines(text)
 
-    def _as_flat(self, place: str, data: bytes) -> FlatChunk | None:
+    def _as_template_chunk(self, place: str, data: bytes) -> TemplateChunk | None:
         """The chunk with its lines counted from 0, if all of them follow one template."""
         key = (place, len(data))
         if key not in self._templates:
             self._templates[key] = find_template(data, self._latest_template)
         template = self._templates[key]
-        return FlatChunk(data, template, range(text_file.count_line_feeds(data))) if template else None
+        return TemplateChunk(data, template, range(text_file.count_line_feeds(data))) if template else None
 
-    def _accept(self, flat_chunk: FlatChunk, first_line: int) -> FlatChunk:
+    def _accept(self, chunk: TemplateChunk, first_line: int) -> TemplateChunk:
         """Give the chunk its line numbers, and try its template first on later chunks."""
-        self._latest_template = flat_chunk.template
-        self.dialect.setdefault("suggested paths", [])
-        return replace(flat_chunk, lines=range(first_line, first_line + len(flat_chunk.lines)))
+        self._latest_template = chunk.template
+        self.dialect.setdefault("suggested paths", record_paths.suggested_paths(chunk.template.examples[0]))
+        return replace(chunk, lines=range(first_line, first_line + len(chunk.lines)))
 
     def _parse_lines(self, text: str, first_line: int, record_numbers: Iterator[int]) -> Iterator[RecordChunk]:
         """The general path."""

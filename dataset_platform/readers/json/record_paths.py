@@ -25,7 +25,7 @@ def default_path(document: Any) -> str:
     if len(list_keys) == 1:
         key = list_keys[0]
         if "error" not in key.lower() and (has_one_key or key in _ENVELOPE_KEYS):
-            return f"${_path_step(key)}[*]"
+            return f"${path_step(key)}[*]"
     if suggested_paths(document):
         fix = path_advice(document, also='"$" for one record')
         raise Rejected(Finding("may be one record, or hold many", fix=fix))
@@ -61,6 +61,10 @@ def select_records(document: Any, path: str) -> list[Any] | None:
 def suggested_paths(document: Any) -> list[str]:
     """The paths at which the document has something like a list of records."""
     return list(dict.fromkeys(_record_list_paths(document, "$", 0)))[:_MAX_SUGGESTIONS]
+
+
+def partial_read_note(path: str) -> Finding:
+    return Finding(f"only {path} was read", fix="To read something else, set source.format.path.")
 
 
 def path_advice(document: Any, also: str | None = None) -> str:
@@ -101,14 +105,14 @@ def _record_list_paths(value: Any, path: str, depth: int) -> Iterator[str]:
             yield f"{path}[*]"  # records by their ids
             return
         for key, item in value.items():
-            yield from _record_list_paths(item, path + _path_step(key), depth + 1)
+            yield from _record_list_paths(item, path + path_step(key), depth + 1)
 
 
 def _is_record_list(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def _path_step(key: str) -> str:
+def path_step(key: str) -> str:
     if re.fullmatch(r"[A-Za-z_]\w*", key):
         return f".{key}"
     escaped = json.dumps(key, ensure_ascii=False)[1:-1].replace('\\"', '"').replace("'", "\\'")

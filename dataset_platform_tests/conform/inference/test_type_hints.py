@@ -18,7 +18,7 @@ from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import formats, text_file
 from dataset_platform.readers.byte_source import byte_sources
-from dataset_platform.readers.json import fast_path
+from dataset_platform.readers.json import template
 from dataset_platform.readers.layout import footer
 from dataset_platform.readers.parsed_file import RawChunk
 from dataset_platform.schema import types
@@ -96,7 +96,7 @@ def as_csv(rows, chance) -> str:
 
 def as_jsonl(rows, chance) -> str:
     def value(cell):
-        is_bare = cell is None or fast_path._MIXED_HINT.matches(cell)
+        is_bare = cell is None or template._MIXED_HINT.matches(cell)
         return (cell or "null") if is_bare and chance.random() > 0.001 else '"' + str(cell).replace('"', '\\"') + '"'
 
     members = [[f'"{key}":{value(cell)}' for key, cell in zip("abc", row, strict=True)] for row in rows]
@@ -135,7 +135,7 @@ def test_files_conform_the_same_with_and_without_hints(tmp_path, monkeypatch, na
     monkeypatch.setattr(RawChunk, "__init__", record_hints)
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 700)
     monkeypatch.setattr(footer, "MAX_FOOTNOTES", 5)
-    monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", 0)
+    monkeypatch.setattr(template, "MIN_CHUNK_BYTES", 0)
 
     @settings(max_examples=30)
     @given(st.randoms(use_true_random=True), st.sampled_from([3, 1000]))  # too many cells to draw one by one
@@ -145,7 +145,7 @@ def test_files_conform_the_same_with_and_without_hints(tmp_path, monkeypatch, na
         monkeypatch.setattr(text_column, "_SAMPLE_ROWS", sample_rows)
         with_hints = conformed(path, dataset)
         with monkeypatch.context() as patch:  # not the switch, which would also cut the file into other chunks
-            patch.setattr(TextConverter, "_derive_hint", lambda *_: None)
+            patch.setattr(TextConverter, "_candidate_hint", lambda *_: None)
             assert with_hints == conformed(path, dataset)
 
     compare()
@@ -176,7 +176,7 @@ def test_a_column_converts_the_same_with_and_without_hints(monkeypatch):
         for text in chunks:
             native = None if spec.value_kind == "text" else text.is_not_null() & is_native
             values = converter.convert(text, pl.int_range(len(text), eager=True), row_errors, native)
-            results.append((values.dtype, values.to_list(), converter.needs_second_pass))
+            results.append((converter.type, None if converter.needs_second_pass else (values.dtype, values.to_list())))
         ambiguities = converter.ambiguities()
         return results, converter.inferred_formats(), ambiguities, converter.notes(), row_errors.findings()
 
@@ -205,7 +205,7 @@ def test_a_repeated_header_of_numbers_is_found_among_hinted_rows(project, monkey
 
 def test_a_null_value_longer_than_the_hinted_numbers_is_null(project, monkeypatch):
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 500)
-    monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", 0)
+    monkeypatch.setattr(template, "MIN_CHUNK_BYTES", 0)
     project.reads_as(null_values=["-9999"])
     values = ["0.333333333333" if n == 0 else "12.5" for n in range(40)]
     lines = [f'{{"x":{value},"s":"a"}}\n' for value in values]
@@ -236,6 +236,6 @@ def test_a_late_date_in_the_other_order_makes_an_ambiguous_one_reject_the_file(p
 
 def test_a_key_that_looks_like_a_pattern_is_a_name(project, monkeypatch):
     monkeypatch.setattr(text_file, "CHUNK_SIZE", 500)
-    monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", 0)
+    monkeypatch.setattr(template, "MIN_CHUNK_BYTES", 0)
     project.loads({"a.jsonl": "".join(f'{{"^n$":{n},"^day$":"2025-01-31","*":"x"}}\n' for n in range(300))})
     assert [row[0] for row in project.rows()] == [*range(300)]

@@ -1,4 +1,4 @@
-"""The fast path for flat JSON Lines gives the same result as the general path."""
+"""The fast path for JSON records gives the same result as the general path."""
 
 import pytest
 from hypothesis import given, settings
@@ -8,9 +8,9 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import formats, text_file
 from dataset_platform.readers.byte_source import byte_sources
-from dataset_platform.readers.json import fast_path, reader
+from dataset_platform.readers.json import large_array, reader, template
 from dataset_platform.readers.json.codec import encode_json
-from dataset_platform.readers.parsed_file import JsonScalars
+from dataset_platform.readers.parsed_file import JsonContainers, JsonScalars
 from dataset_platform_tests.projects import Sandbox
 
 FILES = 120
@@ -29,9 +29,29 @@ VALUE_FAMILIES = [
 ]
 
 
+def arrays(values):
+    return st.lists(values, max_size=3).map(lambda items: f"[{','.join(items)}]")
+
+
+def objects(first, second):
+    members = st.tuples(first.map('"a":{}'.format) | st.just(""), second.map('"id": {}'.format) | st.just(""))
+    return members.map(lambda pair: "{" + ",".join(filter(None, pair)) + "}") | st.just("null")
+
+
+TEXTS, NUMERALS, BOOLEANS, MIXED, _ = VALUE_FAMILIES
+VALUE_FAMILIES += [
+    arrays(NUMERALS),
+    arrays(MIXED),
+    arrays(arrays(st.sampled_from(["1", "22"]))),
+    objects(NUMERALS, TEXTS),
+    objects(arrays(BOOLEANS), MIXED),
+    arrays(objects(TEXTS, NUMERALS)),
+]
+
+
 @st.composite
 def json_lines(draw, keys):
-    """Flat records in one style. A third of the files also have a few irregular keys, values or lines."""
+    """Records in one style. A third of the files also have a few irregular keys, values or lines."""
 
     def one_in(count):
         return draw(st.sampled_from(range(count))) == count - 1
@@ -62,7 +82,7 @@ def json_lines(draw, keys):
 
 @pytest.fixture(autouse=True)
 def fast_path_for_short_chunks(monkeypatch):
-    monkeypatch.setattr(fast_path, "MIN_CHUNK_BYTES", 0)
+    monkeypatch.setattr(template, "MIN_CHUNK_BYTES", 0)
 
 
 def read(path):
@@ -71,13 +91,14 @@ def read(path):
         parsed_file = formats.read_file(byte_sources(path, Format())[0], Format())
         chunks = list(parsed_file.chunks())
     except Rejected as rejection:
-        return rejection.findings, False
+        return [(finding.reason, finding.line, finding.fix) for finding in rejection.findings], False
     rows = []
     for chunk in chunks:
         rows += zip(chunk.lines, *(map(encode_json, cells) for cells in chunk.columns), strict=True)
     malformed = [row for chunk in chunks for row in chunk.malformed]
-    took_fast_path = any(isinstance(cells, JsonScalars) for chunk in chunks for cells in chunk.columns)
-    return (parsed_file.headers, parsed_file.shapes, parsed_file.dialect, rows, malformed), took_fast_path
+    took_fast_path = any(isinstance(cells, JsonScalars | JsonContainers) for chunk in chunks for cells in chunk.columns)
+    schema = (parsed_file.headers, parsed_file.shapes)
+    return (schema, parsed_file.dialect, parsed_file.notes, rows, malformed), took_fast_path
 
 
 @pytest.mark.slow
@@ -100,7 +121,31 @@ def test_json_lines_read_the_same_on_both_paths(tmp_path, monkeypatch):
         took_fast_path.append(is_fast)
 
     compare()
-    assert sum(took_fast_path) > FILES * 0.7
+    assert sum(took_fast_path) > FILES * 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "frame", ["[%s]", '\ufeff {"n": [1], "data": [\n%s\n], "next": null}\n', '{"data":[%s],"b":[{}]}']
+)
+def test_a_streamed_array_reads_like_a_whole_document(tmp_path, monkeypatch, frame):
+    path = tmp_path / "a.json"
+    monkeypatch.setattr(text_file, "CHUNK_SIZE", 300)
+    took_fast_path = []
+
+    @settings(max_examples=50)
+    @given(json_lines(st.lists(st.sampled_from(KEYS), max_size=4, unique=True)), st.sampled_from([",", ",\n  "]))
+    def compare(text, comma):
+        path.write_bytes((frame % comma.join(filter(None, text.replace("\r", "").split("\n")))).encode())
+        monkeypatch.setattr(large_array, "MIN_DOCUMENT_CHARACTERS", 10**6)
+        expected, _ = read(path)
+        monkeypatch.setattr(large_array, "MIN_DOCUMENT_CHARACTERS", 30)
+        actual, is_fast = read(path)
+        assert actual == expected
+        took_fast_path.append(is_fast)
+
+    compare()
+    assert sum(took_fast_path) > 10 or '"b"' in frame
 
 
 @pytest.mark.slow
