@@ -153,7 +153,7 @@ def _typed_cells(chunk: RawChunk, position: int) -> pl.Series | None:
     column = chunk.columns[position]
     if isinstance(column, JsonScalars):
         return column.native
-    if isinstance(column, list):
+    if isinstance(column, list | JsonContainers):
         return pl.Series([type(cell) is not str for cell in column], dtype=pl.Boolean)
     return chunk.native.get(position) if column.dtype == pl.String else column.is_not_null()
 

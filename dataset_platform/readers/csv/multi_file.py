@@ -118,10 +118,8 @@ def _is_regular(bodies: pl.Series, dialect: CsvDialect) -> pl.Series:
 
 def _without_header_line(chunk: RawChunk) -> RawChunk:
     """The chunk with its lines counted from the first row. A malformed row's file is read alone."""
-    reread = chunk.reread
-    return replace(
-        chunk, lines=chunk.lines - 1, malformed=(), reread=(lambda: _without_header_line(reread())) if reread else None
-    )
+    reread = (lambda is_needed: _without_header_line(chunk.as_text(is_needed))) if chunk.reread else None
+    return replace(chunk, lines=chunk.lines - 1, malformed=(), reread=reread)
 
 
 def _count_rows(rows: pl.DataFrame, positions: pl.Series, row_counts: Counter[int], line_counts: Counter[int]) -> None:
