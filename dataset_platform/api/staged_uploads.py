@@ -1,5 +1,6 @@
 """Uploads on the site: files are sent once, reviewed as often as their settings change, and then loaded."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from dataset_platform.config.models.modes import LOAD_MODES, ModeName
 from dataset_platform.config.models.platform import parse_size
 from dataset_platform.config.models.source import Format
 from dataset_platform.config.project import DatasetSpec, ProjectConfig, in_dependency_order
-from dataset_platform.conform.mapping import LEAVE_OUT, MAX_NAME_LENGTH, known_columns
+from dataset_platform.conform.mapping import LEAVE_OUT, MAX_NAME_LENGTH, known_columns, position_key
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.loading.preview import FilePreview, Preview, preview
 from dataset_platform.loading.request import LoadRequest, check_request, in_requested_mode, overwrites_beyond_config
@@ -75,8 +76,8 @@ class HeaderMapping:
     """A column's name, NEW_COLUMN or LEAVE_OUT. None while the sender has yet to choose."""
     name: str | None
     """The name that the preview gave it."""
-    is_fixed: bool
-    """A mapping goes by the header's text, so it cannot name an empty or a repeated header."""
+    key: str
+    """What names it in the mapping: its text or, if that is empty or repeated, its position."""
 
 
 @dataclass(frozen=True)
@@ -223,15 +224,15 @@ def set_mapping(dataset: DatasetSpec, upload: StagedUpload, file: FileReview, ch
     taken = {*file.columns, *dataset.config.generated_columns, *(header.name or "" for header in file.headers)}
     filled = []
     for position, header in enumerate(file.headers):
-        choice = header.choice if header.is_fixed else choices.get(position, header.choice)
+        choice = choices.get(position, header.choice)
         if choice in file.columns:
             filled.append(choice)
         if choice is None or choice == header.choice:
             continue
         if choice == NEW_COLUMN and dataset.config.load.extra_columns == "add":
-            mapped[header.header] = _new_column_name(header, file.columns, taken)
+            mapped[header.key] = _new_column_name(header, file.columns, taken)
         elif choice == LEAVE_OUT or choice in file.columns:
-            mapped[header.header] = choice
+            mapped[header.key] = choice
         else:
             raise ConfigError("That column is not in the list.")
     if repeated := next((name for name in filled if filled.count(name) > 1), None):
@@ -327,26 +328,25 @@ def _header_mappings(
 ) -> Iterator[HeaderMapping]:
     """`unknown_choice` is that for a header which matches no column. An archive's headers are listed once."""
     mapped = staged.options.mapped
-    of_earlier_tables: set[str] = set()
+    seen: set[str] = set()
     for table in file.tables:
-        seen = set()
+        counts = Counter(column.header.strip() for column in table.columns)
         for position, column in enumerate(table.columns):
             header = column.header
-            name = table.column_names[position] if table.column_names else mapped.get(header)
-            is_fixed = not header.strip() or header in seen
-            seen.add(header)
-            if header in of_earlier_tables or (not header.strip() and column.sample is None):
+            key = header if header.strip() and counts[header.strip()] == 1 else position_key(position)
+            name = table.column_names[position] if table.column_names else mapped.get(key)
+            if key in seen or (not header.strip() and column.sample is None):
                 continue
-            if mapped.get(header) == LEAVE_OUT:
+            if mapped.get(key) == LEAVE_OUT:
                 choice: str | None = LEAVE_OUT
             elif name in columns:
                 choice = name
-            elif header in mapped or (is_fixed and unknown_choice is None):
+            elif key in mapped:
                 choice = NEW_COLUMN
             else:
                 choice = unknown_choice
-            yield HeaderMapping(header, column.sample, choice, name, is_fixed)
-        of_earlier_tables |= seen
+            seen.add(key)
+            yield HeaderMapping(header, column.sample, choice, name, key)
 
 
 def load(

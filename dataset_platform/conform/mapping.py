@@ -36,6 +36,7 @@ def map_headers(
     A header that the mapping leaves out gets a name that no column has.
     """
     known = known_columns(config, stored)
+    headers = _with_position_keys(headers, header_mapping)
     left_out = left_out_positions(headers, header_mapping)
     mapped = {header: name for header, name in header_mapping.items() if name != LEAVE_OUT}
     matches = _match_known_columns(headers, config, known, mapped, left_out)
@@ -63,6 +64,7 @@ def map_headers(
 
 def left_out_positions(headers: list[str], header_mapping: Mapping[str, str]) -> set[int]:
     """Where the headers are that the mapping leaves out. A misspelt one rejects the file, or its values would load."""
+    headers = _with_position_keys(headers, header_mapping)
     positions: set[int] = set()
     for unwanted, name in header_mapping.items():
         if name != LEAVE_OUT or not headers:
@@ -76,6 +78,20 @@ def left_out_positions(headers: list[str], header_mapping: Mapping[str, str]) ->
         else:
             raise Rejected(Finding(f"has no header {quoted(unwanted)} to leave out"))
     return positions
+
+
+def position_key(position: int) -> str:
+    """In a header mapping, this names a column whose header is empty or repeated."""
+    return f"(column {position + 1})"
+
+
+def _with_position_keys(headers: list[str], header_mapping: Mapping[str, str]) -> list[str]:
+    keys = header_mapping.keys() - set(headers)
+    if not keys:
+        return headers
+    return [
+        position_key(position) if position_key(position) in keys else header for position, header in enumerate(headers)
+    ]
 
 
 def _new_name(header: str, position: int, taken: set[str]) -> str:

@@ -129,7 +129,7 @@ def quarantine_records(
     """
     is_invalid = chunk.lines.is_in(errors["line"].implode())
     columns = {
-        name: cells_as_text(column, is_invalid)
+        name: cells_as_text(_binary_as_base64(column), is_invalid)
         for name, column in zip(names, chunk.columns, strict=True)
         if name in loaded_names
     }
@@ -146,6 +146,11 @@ def quarantine_records(
     lines = pl.Series([row.line for row in chunk.malformed], dtype=rows["line"].dtype)
     rows = pl.concat([rows, pl.DataFrame({"line": lines, "row": malformed_texts})], how="diagonal")
     return errors.join(rows, on="line", how="left").sort("line", maintain_order=True)
+
+
+def _binary_as_base64(column: RawColumn) -> RawColumn:
+    """The form in which a binary column reads text."""
+    return column.bin.encode("base64") if isinstance(column, pl.Series) and column.dtype == pl.Binary else column
 
 
 def _typed_cells(chunk: RawChunk, position: int) -> pl.Series | None:

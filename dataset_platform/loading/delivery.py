@@ -86,6 +86,8 @@ class LoadItem:
     """Those that were given for this file alone. In a reload, those of its entry."""
     corrected_lines: list[int] = field(default_factory=list)
     """For a correction, the lines that it has loaded."""
+    quarantined_members: dict[str, str] = field(default_factory=dict)
+    """See `LedgerEntry.quarantined_members`."""
     is_deferred: bool = False
     """Whether a watched file stays in place for the next load, as one does that changed while it was read."""
 

@@ -63,14 +63,16 @@ class _ItemTable:
     added_values: dict[str, pl.Expr]
     strategy: ModeStrategy
     blocked_row_filter: "BlockedRowFilter | None"
-    is_only_table: bool
+    position: int
+    """Among the item's tables."""
 
     @property
     def name(self) -> str:
         """Its name in the quarantine, which stays when an erasure replaces a file by its remainder."""
         entry = self.item.replayed_entry
-        if is_remainder(self.content) and self.is_only_table:
-            return entry.name if entry else self.item.source.name
+        if entry and is_remainder(self.content):
+            first_name = f"{entry.name}/{self.content.member}" if self.position else entry.name
+            return entry.quarantined_members.get(str(self.position), first_name)
         return f"{self.item.source.name}/{self.content.member}" if self.content.member else self.item.source.name
 
 
@@ -227,14 +229,14 @@ class FileLoader:
         if item.replayed_entry and item.replayed_entry.xml_path:
             context.pending.set_xml_path(item.replayed_entry.xml_path)
         filters = []
-        for content in contents:
+        for position, content in enumerate(contents):
             parsed = None
             try:
                 parsed = read(content, settings, self.conform_target().known_headers)
                 row_filter = None if item.is_tombstones else self._blocked_row_filter(parsed, added_values)
                 if row_filter:
                     filters.append(row_filter)
-                table = _ItemTable(item, content, parsed, batch, added_values, strategy, row_filter, len(contents) == 1)
+                table = _ItemTable(item, content, parsed, batch, added_values, strategy, row_filter, position)
                 self._load_table(table, check_unchanged)
             except Rejected as rejection:
                 findings = [_located(finding, content, parsed) for finding in rejection.findings]
@@ -375,6 +377,8 @@ class FileLoader:
         if item.correction:  # its invalid rows are in quarantine already
             item.corrected_lines += rows.valid.scan().select(LINE).collect()[LINE].to_list() if rows.count else []
         elif rows.quarantined.count:
+            if table.content.member:
+                item.quarantined_members[str(table.position)] = table.name
             origin = {"batch": pl.lit(table.batch), "file": pl.lit(batch.name), "load_id": pl.lit(context.report.id)}
             pending.quarantine_rows(rows.quarantined.scan().with_columns(**origin))
 

@@ -207,6 +207,8 @@ def _replay_options(context: LoadContext, item: LoadItem) -> str:
         options["xml_path"] = xml_path
     if item.options and item.options.format:
         options["format"] = dict(item.options.format)
+    if item.quarantined_members:
+        options["members"] = item.quarantined_members
     if item.correction:
         options["corrects"] = vars(item.correction) | {"lines": sorted(item.corrected_lines)}
     if item.is_snapshot:

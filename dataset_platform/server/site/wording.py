@@ -50,12 +50,13 @@ def plain_message(message: Message, headers: Mapping[str, str]) -> str:
     has_values = finding is not None and finding.describe("") != finding.describe("", show_value=False)
     if finding is None or (has_values and not message.quotes_values):  # stored, or redacted
         first, *others = _sentences(message.message)
+        first = first.replace(f", line {message.line}", f", row {message.line}", 1)
         if message.column and message.column in headers:
             first = first.replace(f", column {message.column}:", f", column {quoted(headers[message.column])}:", 1)
         return " ".join([plain_reason(first, headers), *_for_senders(others)])
     place = []
     if finding.member and not finding.member.endswith(".remainder"):
-        place.append(finding.member)
+        place.append(f"in {finding.member}")
     if finding.line is not None:
         place.append(f"{'row' if finding.unit in (None, 'line') else finding.unit} {finding.line:,}")
     if finding.column is not None:

@@ -124,6 +124,11 @@ class LedgerEntry:
         return FileOptions(options.get("format", {}), options["map"], Correction(**corrects) if corrects else None)
 
     @property
+    def quarantined_members(self) -> dict[str, str]:
+        """By position in an archive, the quarantine's name of each file with invalid rows. A remainder has no names."""
+        return dict(json.loads(self.options).get("members", {}))
+
+    @property
     def xml_path(self) -> tuple[str, ...]:
         return tuple(json.loads(self.options).get("xml_path", ()))
 

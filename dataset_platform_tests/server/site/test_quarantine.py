@@ -1,9 +1,11 @@
 """The quarantine's pages: each row is corrected once, and keeps the values that nobody changed."""
 
 import io
-from datetime import date
+import zipfile
+from datetime import UTC, date, datetime
 
 import openpyxl
+import polars as pl
 import pytest
 from lxml import html
 
@@ -110,6 +112,31 @@ def test_a_row_that_failed_against_the_table_is_not_prepared_twice(project):
     quarantines(project, csv, columns=columns, load={"mode": "append"}, source={"format": {"locale": "de_DE"}})
     correct(loader(project), {"3:n": "2", "4:n": "3", "4:code": "xdd"})
     assert project.rows() == [(1, "aa", 1.5), (2, "bb", 1.234), (3, "dd", 2)]
+
+
+def test_nested_binary_and_zoned_values_survive_a_correction(project):
+    cells = {
+        "at": datetime(2025, 1, 2, 3, 4, 5, 6, UTC),
+        "raw": b"\0\xff",
+        "list": [2, 3],
+        "tiny": 1e-30,
+        "text": " a ",
+    }
+    rows = pl.DataFrame([{"n": 1, **cells}] * 2)
+    quarantines(project, rows, columns={"n": {"type": "long", "unique": True}}, load={"mode": "append"})
+    correct(loader(project), {"2:n": "2"}, "?batch=1&file=a.parquet")
+    assert project.rows() == [(n, *cells.values()) for n in (1, 2)]
+
+
+def test_rows_of_an_archive_stay_closed_after_an_erasure_and_a_reload(project):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr("a.csv", "email,n\nada@example.com,1\nbo@example.com,2\ncy@example.com,x\n")
+        archive.writestr("b.csv", "email,n\ndi@example.com,1\ned@example.com,y\n")
+    quarantines(project, {"a.zip": data.getvalue()})
+    correct(loader(project), {"3:n": "4"}, "?batch=1&file=a.zip/b.csv")
+    assert project.dataset.erase("email = 'ada@example.com'").ok
+    project.dataset.reload()
+    assert project.dataset.rejects().select("file", "line").collect().rows() == [("a.zip/a.csv", 4)]
 
 
 def test_a_row_that_could_not_be_split_loads_only_once_it_is_typed_in(project):

@@ -4,6 +4,7 @@ import re
 import time
 
 import pytest
+import yaml
 from playwright.sync_api import expect
 
 from dataset_platform import api
@@ -16,6 +17,7 @@ from dataset_platform_tests.dev import TIMEOUT_SECONDS
 from dataset_platform_tests.server.clients import ADMIN, keys_of, new_key, running
 from dataset_platform_tests.server.site.forms import loader, press, send, text_of
 from dataset_platform_tests.server.site.visitors import log_in, logged_in, screenshot, visitor
+from dataset_platform_tests.servers.s3 import storage_settings
 from dataset_platform_tests.workbooks import workbook
 
 pytestmark = pytest.mark.slow
@@ -64,6 +66,16 @@ def test_a_header_becomes_a_column_only_by_choice_and_a_reload_maps_each_file_ag
     ]
     assert project.dataset.reload().ok
     assert project.rows() == rows
+
+
+def test_an_empty_or_repeated_header_is_mapped_by_its_position(project):
+    project.loads("id,name\n1,Ada\n")
+    client = loader(project)
+    page = send(client, "id,name,name,\n2,old,Bo,a remark\n")
+    assert "Load 1 file" not in page.text
+    press(client, press(client, page, "Use these", {"column-1": "", "column-2": "name", "column-3": ""}), "Load 1 file")
+    assert project.dataset.reload().ok
+    assert project.rows() == [(1, "Ada"), (2, "Bo")]
 
 
 def test_the_chosen_file_sets_the_schema_of_a_new_table(project):
@@ -228,6 +240,17 @@ def test_staged_files_belong_to_their_sender_are_bounded_and_expire(project, mon
     assert client.get(last.url).status_code == 404
     api.maintenance.maintain_project(ProjectConfig(project.root))
     assert staged_files(project) == []
+
+
+def test_files_wait_in_an_object_store(project, s3):
+    project.write("platform.yaml", yaml.safe_dump(storage_settings(s3, "lake")))
+    client = loader(project)
+    page = press(client, send(client, "id,day\n1,03/04/2025\n"), "The day")
+    assert "1 row added" in text_of(press(client, page, "Load 1 file"))
+    waiting = send(client, "id\n1\n")
+    assert project.dataset.erase("id = 1").ok
+    assert client.get(waiting.url).status_code == 404
+    assert list((ProjectConfig(project.root).lake / "_uploads").list_files()) == []
 
 
 def test_only_the_chosen_downstream_datasets_run_now_or_by_the_sensor(project):
