@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ import httpx
 import psutil
 
 from dataset_platform_tests.projects import DSP
+from dataset_platform_tests.servers.processes import free_ports
 
 TIMEOUT_SECONDS = 180
 
@@ -25,11 +25,10 @@ def eventually(condition, timeout_seconds=TIMEOUT_SECONDS):
 
 @contextmanager
 def dev(root, stop=signal.SIGTERM):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port, site_port = free_ports(2)
     log = root / "dev.log"
     with log.open("w") as output:
-        command = [DSP, "--project", root, "dev", "--port", str(port)]
+        command = [DSP, "--project", root, "dev", "--port", str(port), "--site-port", str(site_port)]
         process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
     try:
         eventually(lambda: "Dagster is at" in log.read_text() or process.poll() is not None)

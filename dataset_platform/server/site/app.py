@@ -1,6 +1,7 @@
 """Adds the site to the server: its routes, the checks that all of them share, and its error pages."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -33,7 +34,7 @@ from dataset_platform.server.site import (
     upload,
 )
 from dataset_platform.server.site.rendering import render, url
-from dataset_platform.server.site.viewer import Forbidden, require_viewer
+from dataset_platform.server.site.viewer import Forbidden, find_viewer, require_viewer
 
 MAX_FORM_BYTES = 2 * 1024 * 1024
 
@@ -160,6 +161,9 @@ def _error_page(request: Request, page_error: _PageError) -> Response:
     if error.status_code == 401 and request.method == "GET":
         target = f"{quote(request.scope['path'])}?{request.url.query}".rstrip("?")
         return RedirectResponse(url(request, "/login", next=None if target == "/" else target), 303)
+    with suppress(PlatformError, OSError):  # an unknown address has had no route to find out who is looking
+        if is_known_host(request):
+            find_viewer(request)
     dataset_id = error.dataset_id if isinstance(error, Forbidden) else None
     status = error.status_code
     response = render(request, "error.html", status, status=status, reason=error.detail, dataset_id=dataset_id)

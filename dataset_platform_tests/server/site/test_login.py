@@ -190,6 +190,7 @@ def test_the_site_answers_only_under_its_own_names_and_the_api_under_any(project
 
 def test_an_unknown_address_is_a_page_for_a_browser_and_json_for_a_program(project):
     assert "no page at this address" in visitor(project).get("/nothing").text
+    assert "Log out" in logged_in(project, "view").get("/nothing").text
     assert client_of(project).get("/nothing").json() == {"detail": "Not Found"}
 
 
