@@ -12,6 +12,7 @@ import typer
 from dataset_platform import api
 from dataset_platform.cli.options import AsJson, Id, Ids, command_group, named_or_all, project_of
 from dataset_platform.cli.output import cell_text, echo, exit_with, print_json, print_table, terminal_user
+from dataset_platform.config.models.grants import RoleGrant
 from dataset_platform.config.models.modes import LOAD_MODES, ModeName
 from dataset_platform.errors import ConfigError
 from dataset_platform.text import counted, did_you_mean
@@ -217,7 +218,7 @@ def list_grants(
     connection: ConnectionOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the grants, the lowered sensitivities, and the spaces that may not publish."""
+    """List the grants, the lowered sensitivities, the spaces that may not publish, and people's roles."""
     filters = {"space": space, "dataset": dataset, "connection": connection}
 
     def matches(entry: dict[str, Any]) -> bool:
@@ -246,6 +247,8 @@ def _describe_entry(section: str, entry: dict[str, Any]) -> str:
         return f"{entry['dataset']} takes {', '.join(entry['from'])} as {entry['to']}"
     if section == "sinks":
         return f"{entry['dataset']} may be pushed into {entry['connection']}"
+    if section == "roles":
+        return "; ".join(RoleGrant(**{key: value for key, value in entry.items() if value}).meanings())
     return f"space {entry['space']} may not publish through {' or '.join(entry['through'])}"
 
 

@@ -14,6 +14,7 @@ from dataset_platform.config.models.grants import (
     GrantsConfig,
     GrantsEntry,
     PublishingBan,
+    RoleGrant,
     SensitivityOverride,
     SinkGrant,
 )
@@ -295,4 +296,6 @@ def _meanings(entry: GrantsEntry) -> list[str]:
             return [f"{entry.dataset} may be pushed into connection {entry.connection}"]
         case PublishingBan():
             return [f"space {entry.space} may not publish through {channel}" for channel in entry.through]
+        case RoleGrant():
+            return entry.meanings()
     return [entry.model_dump_json(by_alias=True, exclude=set(GrantsEntry.model_fields))]

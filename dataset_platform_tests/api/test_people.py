@@ -7,6 +7,7 @@ import yaml
 from dataset_platform.api import people
 from dataset_platform.config.access.roles import ALL_PERMISSIONS, Person, person_id
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
+from dataset_platform_tests.server.test_serving import dsp
 
 ANA = Person("ana@example.com", "Ana", ("Sales",))
 READER = {"find", "view", "view_rows"}
@@ -172,3 +173,8 @@ def test_columns_of_every_type_can_be_searched(project):
     derived.declare(source={"type": "query", "sql": f"select {columns} from d"})
     derived.refreshes()
     assert hidden(derived) == {"bytes"}
+
+
+def test_roles_are_listed_with_the_other_grants(project):
+    grant(project, {"role": "load", "dataset": "d"})
+    assert "ana@example.com has the role load for d" in dsp(project, "access", "list")

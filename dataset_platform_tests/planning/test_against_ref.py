@@ -115,6 +115,16 @@ def test_grants_and_inherited_sensitivity_are_listed(project):
     assert "falls from restricted to internal" in messages(planned, "bands")
 
 
+def test_only_the_roles_that_somebody_gains_or_loses_are_listed(project):
+    project.write("grants.yaml", "roles: [{role: view, people: [ana, bo], reason: Reports}]\n")
+    commit(project.root)
+    project.write("grants.yaml", "roles: [{role: view, people: ana, groups: sales, reason: Reports}]\n")
+    assert [(each.level, each.message) for each in plan(project, "HEAD").project.effects] == [
+        ("warns", "Added: group sales has the role view for all datasets. Reason: Reports"),
+        ("informs", "Removed: bo has the role view for all datasets."),
+    ]
+
+
 @pytest.mark.parametrize("name", ["platform.yaml", "datasets/d.yaml", "grants.yaml"])
 def test_a_base_with_invalid_yaml_does_not_block_its_fix(project, name):
     project.write(name, "a: [")

@@ -143,6 +143,12 @@ class RoleGrant(GrantsEntry):
                 raise ValueError(f"{key} is empty. Name one, or remove the key to give the role for all datasets")
         return data
 
+    def meanings(self) -> list[str]:
+        """In words, one for each holder and role."""
+        scope = "all datasets" if self.is_for_all else self.dataset or f"space {self.space}"
+        holders = [*self.people, *(f"group {name}" for name in self.groups)]
+        return [f"{holder} has the role {role} for {scope}" for holder in holders for role in self.role]
+
     @property
     def is_for_all(self) -> bool:
         return self.space is None and self.dataset is None
