@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from lxml import html
 
-from dataset_platform_tests.server.site.forms import loader, press, send, text_of
+from dataset_platform_tests.server.site.upload_forms import loader, press, send, text_of
 from dataset_platform_tests.server.site.visitors import logged_in
 from dataset_platform_tests.workbooks import workbook
 

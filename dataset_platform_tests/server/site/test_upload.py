@@ -15,7 +15,7 @@ from dataset_platform.store import staged_uploads
 from dataset_platform.store.audit import read_audit_events
 from dataset_platform_tests.dev import TIMEOUT_SECONDS
 from dataset_platform_tests.server.clients import ADMIN, keys_of, new_key, running
-from dataset_platform_tests.server.site.forms import loader, press, send, text_of
+from dataset_platform_tests.server.site.upload_forms import loader, press, send, text_of
 from dataset_platform_tests.server.site.visitors import log_in, logged_in, screenshot, visitor
 from dataset_platform_tests.servers.s3 import storage_settings
 from dataset_platform_tests.workbooks import workbook
