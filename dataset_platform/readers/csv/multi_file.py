@@ -1,7 +1,7 @@
 """A fast path: joins many small delimited files with one header, and parses them as one file.
 
 That is right only if each file alone would give the same rows. So a file that may have a title, a second header row, a
-totals row or a footnote is left to be read alone.
+heading, a total or a footnote is left to be read alone.
 """
 
 import codecs
@@ -20,14 +20,22 @@ from dataset_platform.readers.csv import reader
 from dataset_platform.readers.csv.dialect import DELIMITERS, CsvDialect
 from dataset_platform.readers.csv.fast_path import parse_plain_chunk
 from dataset_platform.readers.file_group import FileGroup, are_most, as_texts, in_memory
-from dataset_platform.readers.layout.body import PROFILE_ROWS, TEXT_SHAPES, Body, SampleRow
-from dataset_platform.readers.layout.footer import chunk_frame, repeated_headers
+from dataset_platform.readers.layout.body import PROFILE_ROWS, TEXT_SHAPES, WEAK, Body, SampleRow
+from dataset_platform.readers.layout.inner_rows import chunk_frame, repeated_headers, tables_with_inner_rows
+from dataset_platform.readers.layout.labels import names_columns
 from dataset_platform.readers.layout.totals import suspect_tables
 from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk
 from dataset_platform.readers.text_file import is_utf8
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
 
-_PLAIN_LAYOUT = {"header_rows": 1, "skip_rows": 0, "skip_footer": 0, "skip_totals": False}
+_PLAIN_LAYOUT = {
+    "header": True,
+    "header_rows": 1,
+    "skip_rows": 0,
+    "skip_footer": 0,
+    "skip_totals": False,
+    "skip_headings": False,
+}
 
 
 def read_joined(
@@ -68,7 +76,7 @@ def read_joined(
             rows = chunk_frame(chunk)
             positions = last_lines.search_sorted(chunk.lines)
             _count_rows(rows, positions, row_counts, lines_in_rows)
-            suspects.update(suspect_tables(body, rows, positions), _files_with_labels(body, rows, positions))
+            suspects.update(suspect_tables(body, rows, positions), tables_with_inner_rows(body, rows, positions))
             if lines := repeated_headers(chunk, joined.headers):
                 suspects.update(last_lines.search_sorted(pl.Series(lines)))
             if len(positions):
@@ -136,15 +144,6 @@ def _count_rows(rows: pl.DataFrame, positions: pl.Series, row_counts: Counter[in
             line_counts[position] += count
 
 
-def _files_with_labels(body: Body, rows: pl.DataFrame, file_indexes: pl.Series) -> list[int]:
-    """The files with a row that has words in all columns of numbers and dates. It may start another table."""
-    values = [rows[:, position] for position, shape in body.shapes.items() if shape in ("number", "date")]
-    if len(values) < 2 or any(column.dtype != pl.String for column in values):
-        return []
-    has_labels = pl.select(pl.all_horizontal(column.str.contains(r"^\pL\D*$") for column in values)).to_series()
-    return file_indexes.filter(has_labels).to_list()
-
-
 def _is_unambiguous_header(line: str, headers: list[str], dialect: CsvDialect) -> bool:
     """Whether the line decides the delimiter, and is neither a title nor data, whatever follows it."""
     other_delimiters = re.escape("".join(DELIMITERS).replace(dialect.delimiter, ""))
@@ -169,7 +168,8 @@ def _examine_edges(
     for position, line_count in enumerate(line_counts):
         edges = rows[3 * position : 3 * position + 3]
         is_usual = all(len(row.cells) == width and row.cells[0] and body.fits(row) for row in edges)
-        if not is_usual or edges[-1].holds_count(line_count - 1):
+        may_be_header = is_usual and not body.shapes and names_columns(body, edges[0], WEAK)
+        if not is_usual or may_be_header or edges[-1].holds_count(line_count - 1):
             suspects.add(position)
     return body, suspects
 

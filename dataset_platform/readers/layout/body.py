@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 SAMPLE_ROWS = 200
@@ -26,7 +27,6 @@ _SHAPES = re.compile(
     rf"|(?P<email>[^@\s]+@[^@\s]+\.\w+)|(?P<url>https?://\S+)|(?P<boolean>true|false)|(?P<hint>(?-i:{HINT}))"
     r"|(?P<code>(?=\D*\d\D*\d)[a-z\d][-\w/]+)|(?P<prose>[\w ]+:(?: .*)?|(?:\S+ ){3}.+)"
 )
-_YEAR = re.compile(r"(?:19|20)\d\d")
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
@@ -54,6 +54,11 @@ class SampleRow:
         return len(self.cells) - self.cells.count("")
 
     @property
+    def text(self) -> str:
+        """The first cell that is not empty."""
+        return next(filter(None, self.cells), "")
+
+    @property
     def is_all_text(self) -> bool:
         return {"number", "date", "email"}.isdisjoint(self.shapes)
 
@@ -66,8 +71,16 @@ class SampleRow:
         return self.line > above.last_line + 1
 
     def holds_count(self, count: int) -> bool:
+        """Whether one of the first cells after its label has that number. In a wide row, some cell may by chance."""
+        cells = list(filter(None, self.cells[1:]))[:4]
         counts = {count, count + 1, count + 2} if count > 20 else {count}  # it may count the header and itself
-        return count > 1 and not {cell.lstrip("0") for cell in self.cells[1:]}.isdisjoint(map(str, counts))
+        return count > 1 and not {cell.lstrip("0") for cell in cells}.isdisjoint(map(str, counts))
+
+
+def after_gaps(rows: list[SampleRow]) -> set[int]:
+    """The lines that follow an empty one, unless most do."""
+    lines = {row.line for above, row in pairwise(rows) if row.is_apart_from(above)}
+    return lines if len(lines) <= max(1, len(rows) / 2) else set()
 
 
 class Evidence(NamedTuple):
@@ -76,7 +89,7 @@ class Evidence(NamedTuple):
     matches: list[int]
     conflicts: list[int]
     gaps: list[int]
-    weight: int
+    weight: float
 
 
 class Body:
@@ -98,6 +111,7 @@ class Body:
                 if 2 * count >= len(values) or values[-4:] == [shape] * 4:
                     self.shapes[position] = shape
                     self._usual[position] = {"empty", shape}
+        self.value_positions = [position for position, shape in self.shapes.items() if shape in ("number", "date")]
         fitting = [index for index, row in enumerate(rows) if self.fits(row)] or [0, len(rows)]
         self.rows = [row for row in rows[fitting[0] : fitting[-1] + 1] if "hint" not in row.shapes] or rows
         """From the first to the last row that fits."""
@@ -157,18 +171,6 @@ class Body:
         if row.holds_count(count):
             weight += STRONG if has_hint or count > 9 else WEAK - 1  # any quantity may equal a small count
         return Evidence(matches, conflicts, gaps, weight)
-
-    def compare_header(self, row: SampleRow) -> Evidence:
-        """Above a table, years are labels too, unless their columns hold years."""
-        matches, conflicts, gaps, weight = self.compare(row)
-        if all(_YEAR.fullmatch(row.cells[at]) and not all(map(_YEAR.fullmatch, self.column(at))) for at in matches):
-            matches, conflicts = [], conflicts + matches
-        return Evidence(matches, conflicts, gaps, weight)
-
-    def is_named_by(self, row: SampleRow) -> bool:
-        """Whether the row has labels above columns of values, and no value itself."""
-        evidence = self.compare_header(row)
-        return not evidence.matches and not self.shapes.keys().isdisjoint(evidence.conflicts)
 
     def _has_other_record_type(self, row: SampleRow) -> bool:
         """Whether the first cell is a `999` that follows no `998`, or a `T` below only `D`s or the like."""

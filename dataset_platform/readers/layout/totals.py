@@ -19,6 +19,10 @@ _GROUPING_POINT = re.compile(r",(?:\d\d?|\d{4,})(?![\d,])|\.\d{3}[.,]\d|^(?=.*\.
 """Found in a column's values, each followed by `;`, if they have decimal commas or only points before three digits."""
 _ROUND_UNITS = [step * 10**power for power in range(12) for step in (1, 5)]
 _ROUNDING = 0.0002  # how far off a large sum of rounded numbers may be
+_CERTAIN_ODDS = 200
+"""Marked totals are left out without asking if chance would make them add up less than once in so many tables."""
+Totals = dict[int, bool]
+"""The lines of a table's totals, in order, and whether each is certain."""
 _Marks = frozenset[int | str]
 """How a row differs from most: `hint`, and the positions of its odd or empty labels."""
 
@@ -30,11 +34,13 @@ class _Entry(NamedTuple):
     size: int
     amounts: list[float]
     marks: _Marks | None = None
-    weight: int = 0
+    weight: float = 0
+    is_marked: bool = False
+    """Whether it has a label such as `Total`, or none at all."""
 
 
-def find_totals(body: Body, frames: Iterable[pl.DataFrame], *, tries_all: bool, min_weight: int = DOUBT) -> list[int]:
-    """The lines of the totals. Unless it `tries_all` rows, one without marks must be a peak or at a frame's edge."""
+def find_totals(body: Body, frames: Iterable[pl.DataFrame], *, tries_all: bool, min_weight: int = DOUBT) -> Totals:
+    """Unless it `tries_all` rows, a total without marks must be a peak or at a frame's edge."""
     entries = [entry for frame in frames for entry in _entries(body, frame, tries_all)]
     totals = {entry.line for entry in entries if "hint" in (entry.marks or ()) and entry.weight >= DOUBT}
     divisors = (math.gcd(*map(int, column)) for column in zip(*(entry.amounts for entry in entries), strict=True))
@@ -49,7 +55,12 @@ def find_totals(body: Body, frames: Iterable[pl.DataFrame], *, tries_all: bool, 
                 totals.update(lines)
             if not sums:
                 break
-    return sorted(totals)
+    if not totals and _ends_with_sum(entries):
+        return {entries[-1].line: False}
+    # An odd row that is left may be a total of another kind, or a tax on one.
+    are_marked = all(row.is_marked if row.line in totals else not (row.is_marked or row.weight) for row in entries)
+    is_certain = are_marked and any(_add_up(entries, totals, position, unit) for position, unit in enumerate(units))
+    return dict.fromkeys(sorted(totals), is_certain)
 
 
 def has_hinted_row(body: Body, rows: pl.DataFrame) -> bool:
@@ -62,10 +73,18 @@ def has_hinted_row(body: Body, rows: pl.DataFrame) -> bool:
 
 def starts_with_total(body: Body, rows: pl.DataFrame) -> bool:
     """Whether the outermost of some rows from one end of a long table stands out, by its shapes or as a peak."""
-    first, *others = list(_entries(body, rows, tries_all=True)) or [_Entry(0, 0, [])]
-    columns = zip(first.amounts, *(entry.amounts for entry in others), strict=True)
-    is_peak = any(abs(amount) > 2 * max(map(abs, column), default=0) for amount, *column in columns)
-    return first.marks is not None and (is_peak or first.weight > 0)
+    first = next(_entries(body, rows.head(2), tries_all=True), None)
+    if not first or first.marks is None:
+        return False
+    if first.is_marked or first.weight >= STRONG:
+        return True
+    for amount, others in zip(first.amounts, rows.slice(1).select(**_amounts(body, rows)), strict=True):
+        peak = max(others.abs(), default=0)
+        # An empty cell is common in a wide table. With it, a sum still exceeds its parts, unless they cancel out.
+        may_be_sum = abs(amount) > peak or ((others < 0).any() and (others > 0).any())
+        if abs(amount) > 2 * peak or (first.weight and may_be_sum):
+            return True
+    return False
 
 
 def suspect_tables(body: Body, rows: pl.DataFrame, tables: pl.Series) -> list[int]:
@@ -133,13 +152,56 @@ def _entries(body: Body, rows: pl.DataFrame, tries_all: bool) -> Iterator[_Entry
     for _, *values in merged.collect().iter_rows():
         line, is_candidate, size, *sums = values[body.width :]
         row = SampleRow(line, line, [cell or "" for cell in values[: body.width]])
-        if is_candidate and "number" in row.shapes:
+        if is_candidate and any(shape == "number" == body.shapes.get(at) for at, shape in enumerate(row.shapes)):
             matches, _, gaps, weight = body.compare(row)
             odd = [at for at in {0, *labels} if at not in matches and (at in body.shapes or not row.cells[at])]
             marks: _Marks = frozenset([*odd, *gaps, *{"hint"}.intersection(row.shapes)])
-            yield _Entry(line, 1, sums, marks, weight or (STRONG if "hint" in marks else 0) + (WEAK if gaps else 0))
+            weight = weight or (STRONG if "hint" in marks else 0) + (WEAK if gaps else 0)
+            is_unlabelled = not row.cells[0] and set(row.shapes) == {"empty", "number"}
+            yield _Entry(line, 1, sums, marks, weight, is_marked="hint" in marks or is_unlabelled)
         elif any(sums):
             yield _Entry(line, size, sums)
+
+
+def _add_up(entries: list[_Entry], totals: set[int], position: int, unit: int) -> bool:
+    """Whether in one column each total is exactly the sum of whole groups, and no row is outside all totals."""
+    borders = [(0.0, 0)]  # the running sum and the number of records at the start, at each total, and at the end
+    running = 0.0
+    count = 0
+    for entry in entries:
+        if entry.line in totals:
+            borders.append((running, count))
+        else:
+            running += entry.amounts[position]
+            count += entry.size
+    counts = dict([*borders, (running, count)])
+    spans = []
+    odds = 1.0
+    amounts = (entry.amounts[position] for entry in entries if entry.line in totals)
+    for amount, (so_far, index) in zip(amounts, borders[1:], strict=True):
+        start = counts.get(so_far - amount, index)  # of the rows above it
+        end = counts.get(so_far + amount, index)  # of the rows below it
+        if start >= index >= end:
+            return False
+        spans.append((start, index) if start < index else (index, end))
+        odds *= abs(amount) / unit if end - start > 1 else 1
+    covered = 0
+    for start, end in sorted(spans):
+        covered = max(covered, end) if start <= covered else covered
+    return covered == count and odds >= _CERTAIN_ODDS
+
+
+def _ends_with_sum(entries: list[_Entry]) -> bool:
+    """Whether the last row is the sum of all others in every column. However small, that leaves a doubt.
+
+    Numbers that count up, such as 10, 20 and 30, have a simpler explanation.
+    """
+    if sum(entry.size for entry in entries) < 3 or entries[-1].marks is None:
+        return False
+    columns = [list(column) for column in zip(*(entry.amounts for entry in entries), strict=True) if any(column)]
+    counts_up = all(column == [column[0], 2 * column[0], 3 * column[0]] for column in columns)
+    are_sums = all(column[-1] and 2 * column[-1] == sum(column) for column in columns)
+    return bool(columns) and are_sums and (bool(entries[-1].marks) or not counts_up)
 
 
 def _weigh(rows: list[_Entry], marks: _Marks, sums: dict[int, float], units: list[int]) -> tuple[list[int], float]:

@@ -200,7 +200,9 @@ def test_a_repeated_header_of_numbers_is_found_among_hinted_rows(project, monkey
     monkeypatch.setattr(footer, "MAX_FOOTNOTES", 1)
     rows = "".join(f"a{n},{n},{n}\n" for n in range(200))
     project.reads_as(header=True)
-    assert "line 202: repeats the header" in project.refuses(f"name,2025,2026\n{rows}name,2025,2026\n{rows}")
+    report = project.loads(f"name,2025,2026\n{rows}name,2025,2026\n{rows}")
+    assert report.rows.inserted == 400
+    assert "line 202: was taken for a page header" in report.files[0].notes[0].message
 
 
 def test_a_null_value_longer_than_the_hinted_numbers_is_null(project, monkeypatch):

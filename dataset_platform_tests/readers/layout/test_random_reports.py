@@ -5,6 +5,7 @@ import io
 from datetime import date, timedelta
 from functools import partial
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,8 +13,18 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Rejected
 from dataset_platform.readers import formats
 from dataset_platform.readers.byte_source import ByteSource
+from dataset_platform.readers.layout import footer
 
 WORDS = ["Lyon", "Nice", "bolt", "nut", "Ann Lee", "open", "closed", "Müller GmbH", "tea", "Pau", "red", "Oslo"]
+TEXTS = {
+    "name": ["Имя", "Ann", "Bob", "Carla", "Dmitri", "Eve", "Farid", "Jo"],
+    "customer": ["Kunde", "Ann Lee", "Bob Ray", "Carla Martin", "Di Ng", "Müller GmbH"],
+    "city": ["Ville", "Lyon", "Paris", "New York", "Oslo", "Amsterdam", "Le Mans"],
+    "status": ["Estado", "open", "closed", "late"],
+    "job title": ["Functie", "Data Engineer", "Cook", "Head of Sales", "Nurse"],
+    "country": ["国家", "FR", "DE", "IT", "US"],
+}
+"""By column, its name in another language and its values."""
 COLUMNS = {
     "id": lambda chance, row: str(1001 + row),
     "day": lambda chance, row: str(date(2025, 1, 1) + timedelta(row // 2)),
@@ -62,6 +73,12 @@ def random_ledger(chance):
     return rows
 
 
+def random_text_table(chance):
+    names = chance.sample(sorted(TEXTS), chance.randint(2, 4))
+    header = [chance.choice([name, name.title(), name.upper(), TEXTS[name][0]]) for name in names]
+    return [header, *([chance.choice(TEXTS[name][1:]) for name in names] for _ in range(chance.choice([3, 5, 40])))]
+
+
 def random_groups(chance):
     """A header, and rows by group. The first column names the group, and the last holds amounts in cents."""
     names = ["name", *chance.sample(["id", "day", "note", "code", "qty"], chance.randint(0, 3))]
@@ -104,10 +121,60 @@ def random_report(chance, header, groups):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_table_dressed_as_a_report_loads_equal_or_is_refused(seed):
     chance = Random(seed)
+    refused = 0
     for _ in range(40):
         header, groups = random_groups(chance)
         report = random_report(chance, header, groups)
-        assert read(report) in (None, [header, *(row for group in groups for row in group)]), report
+        result = read(report)
+        assert result in (None, [header, *(row for group in groups for row in group)]), report
+        refused += result is None
+    assert refused < 20
+
+
+def test_text_without_a_header_or_with_a_second_one_is_refused():
+    chance = Random(0)
+    for _ in range(60):
+        header, *rows = random_text_table(chance)
+        assert read(rows) is None, rows
+        assert read([header, [name.upper() + " ID" for name in header], *rows]) is None, rows
+
+
+def test_a_second_table_of_text_is_refused_and_can_be_chosen():
+    chance = Random(0)
+    for _ in range(60):
+        first = random_text_table(chance)
+        second = random_text_table(chance)
+        assert read([*first, [], *second]) is None, (first, second)
+        assert read([*first, [], *second], table=2) == second
+
+
+@pytest.mark.parametrize("make_table", [random_table, random_text_table])
+def test_page_headers_are_left_out_and_headings_on_request(make_table):
+    chance = Random(0)
+    for _ in range(30):
+        header, *rows = table = make_table(chance)
+        if len(rows) < 4 or len(header) < 3:
+            continue
+        parts = (rows[:2], rows[2:])
+        padding = [""] * chance.choice([0, len(header) - 1])
+        pages = [[[f"Stock, page {number}", *padding], [], header, *part, []] for number, part in enumerate(parts)]
+        assert read([*pages[0], *pages[1]]) == table
+        sections = [header, ["North", *padding], *parts[0], ["South", *padding], *parts[1]]
+        assert read(sections) is None, sections
+        assert read(sections, skip_headings=True) == table
+
+
+def test_a_long_plain_table_is_parsed_once(monkeypatch):
+    monkeypatch.setattr(footer, "find_totals", Mock(wraps=footer.find_totals))
+    chance = Random(0)
+    names = ["name", "note", "qty", "stock"] * 10
+    for _ in range(5):
+        table = [[f"{name} {'abcdefghij'[at // 4]}" for at, name in enumerate(names)]]
+        table += [[COLUMNS[name](chance, row) for name in names] for row in range(300)]
+        assert read(table) == table
+    assert all(isinstance(call.args[1], list) for call in footer.find_totals.call_args_list)  # only the sample
+    total = ["Everything", "", str(sum(int(row[2]) for row in table[1:])), *[""] * 37]
+    assert read([*table, total]) is None
 
 
 def test_skip_totals_leaves_exactly_the_data():
@@ -129,12 +196,12 @@ def test_subtotals_that_carry_the_date_or_id_of_their_group_are_found(key, label
         group = [[key.format(number), chance.choice(WORDS), f"{chance.uniform(1, 99):.2f}"] for _ in range(size)]
         data += group
         report += [*group, [*(key.format(number) + label).split(","), f"{sum(float(row[-1]) for row in group):.2f}"]]
-    assert read(report) is None
+    assert read(report) in (None, data)
     assert read(report, skip_totals=True) == data
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make_table", [random_table, random_ledger])
+@pytest.mark.parametrize("make_table", [random_table, random_ledger, random_text_table])
 def test_plain_tables_are_almost_never_refused(make_table):
     chance = Random(0)
     tables = [make_table(chance) for _ in range(200)]

@@ -1,10 +1,16 @@
 """Reports as people save them. Each loads its data rows, or is refused with a setting that makes it load them."""
 
+import io
 import re
+from functools import partial
 
 import pytest
 
+from dataset_platform.config.models.source import Format
+from dataset_platform.errors import Rejected
 from dataset_platform.loading import small_files
+from dataset_platform.readers import formats
+from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform_tests.workbooks import workbook
 
 SALES = "2025-01-13,Lille,120.50\n2025-01-14,Arras,80.25\n2025-01-15,Nice,300.10\n"
@@ -20,16 +26,31 @@ LONG = "".join(f"{number},shop {number % 7},{number % 89}.25\n" for number in ra
 SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30,10\n*;;30,10\n**;;1.150,60\n"
 
 
+def offered_choices(content):
+    data = content.encode()
+    with pytest.raises(Rejected) as rejection:
+        list(formats.read_file(ByteSource("a.csv", partial(io.BytesIO, data), len(data), 1), Format()).chunks())
+    return rejection.value.findings[0].choices
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "settings", "count"),
     [
-        ("area,city,n\nN,Lille,120\nN,Arras,80\n,,200\nS,Nice,300\nS,Pau,150\n,,450\n", {"skip_totals": True}, 4),
-        (
-            "area,city,n\nN,Lille,121\nN,Arras,80\nN,Alle,201\nS,Nice,30\nS,Pau,15\nS,Alle,45\n",
-            {"skip_totals": True},
-            4,
-        ),
+        ("city,n\nLyon,40\nOslo,60\nEurope,100\n", {"skip_totals": True}, 2),
+        ("city,n\nRome,0\nLeeds,2\nEurope,2\n", {"skip_totals": True}, 2),
+        ("item,n\na,120.50\nb,80.25\nSubtotal,200.75\nVAT,40.15\nDue,240.90\n", {"skip_totals": False}, 5),
+        ("Jo Rossi,Data Engineer\nDmitri Lee,Nurse\nCarla Lee,Cook\n", {"header": False}, 3),
+        ("Ann,Lyon\nBob,Nice\n", {"header": False}, 2),
+        ("Ada\nGrace\nEdsger\n", {"header": False}, 3),
+        ("name,city,role\nNom,Ville,Rôle\nAnn,Lyon,cook\n", {"header_rows": 2}, 1),
+        (STAFF + "\nitem,color\nbolt,red\nnut,blue\n", {"table": 2}, 2),
+        (STAFF + "Item,Color\nbolt,red\nnut,blue\n", {"table": 1}, 4),
+        pytest.param(STAFF + "Ed,cook\n" * 300 + "\nPart,Hue\nbolt,red\nnut,blue\n", {"table": 2}, 2, id="far text"),
+        ("city,n,m\nNorth,,\nLille,1,5\nArras,7,2\nSouth,,\nNice,3,9\n", {"skip_headings": True}, 3),
+        ("city,n,m\nNorth\nLille,1,5\nArras,7,2\nSouth\nNice,3,9\n", {"skip_headings": True}, 3),
+        ("day,city,amount\nJanuary,,\n" + SALES, {"skip_headings": True}, 3),
+        ("Sales 2024\n" + TABLE + "\nSales 2025\n" + TABLE, {"skip_headings": True}, 6),
         ("area,n\nFrance,6512\nNord,1203\nSud,4301\nEst,1008\n", {"skip_totals": True}, 3),
         ("area,n\nNord,1203\nSud,4301\nEst,1008\nEnsemble,6512\n", {"skip_totals": True}, 3),
         ("area,n\nNord,1203\nSud,4301\nEst,1008\nEnsemble,6512\n", {"skip_footer": 1}, 3),
@@ -39,17 +60,10 @@ SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30
             4,
         ),
         ("sex,area,n\nf,N,12\nf,S,31\nm,N,14\nm,S,20\nTotal,N,26\nTotal,S,51\n", {"skip_totals": True}, 4),
-        (
-            "year,item,n\n2023,a,10\n2023,b,25\n2023,Total,35\n2024,a,7\n2024,b,9\n2024,Total,16\n",
-            {"skip_totals": True},
-            4,
-        ),
-        (SAP, {"skip_totals": True}, 3),
         ("Land;Zahl\nNord;12.345.678\nSüd;1.000.001\nOst;954.225\nBund;14.299.904\n", {"skip_totals": True}, 3),
         pytest.param(f"id,shop,amount\n{LONG}Ergebnis,,16794\n", {"skip_footer": 1}, 400, id="long total"),
         (TABLE + "\nPrinted by,admin,2025-02-01\n", {"skip_footer": 1}, 3),
         (TABLE + "Closing balance,,900.00\n", {"skip_footer": 1}, 3),
-        (TABLE + "TRL,3,500.85\n", {"skip_footer": 1}, 3),
         ("type,name,n\nD,ann,5\nD,bob,9\nD,cy,7\nT,END,3\n", {"skip_footer": 1}, 3),
         ("name,city,n\nann,Lyon,5\nbob,Nice,9\nSource: our ERP,,\n", {"skip_footer": 1}, 2),
         ("Title,Index\nCode,XY12\nUnit,points\n2019,101\n2020,97\n2021,103\n", {"skip_rows": 3, "header": False}, 3),
@@ -108,6 +122,7 @@ SAP = "Werk;Material;Betrag\nA;Rad;1.200,50\nA;Öl;80,00-\n*;;1.120,50\nB;Rad;30
 def test_a_refusal_names_the_setting_that_loads_the_data(project, content, settings, count):
     message = project.refuses(content)
     assert all(key in message for key in settings), message
+    assert any(choice.settings == settings for choice in offered_choices(content))
     project.reads_as(**settings)
     assert project.loads(content).rows.inserted == count
 
@@ -116,6 +131,20 @@ def test_a_refusal_names_the_setting_that_loads_the_data(project, content, setti
 @pytest.mark.parametrize(
     ("content", "count"),
     [
+        ("area,city,n\nN,Lille,120\nN,Arras,80\n,,200\nS,Nice,300\nS,Pau,150\n,,450\n", 4),
+        ("area,city,n\nN,Lille,121\nN,Arras,80\nN,Alle,201\nS,Nice,30\nS,Pau,15\nS,Alle,45\n", 4),
+        ("year,item,n\n2023,a,10\n2023,b,25\n2023,Total,35\n2024,a,7\n2024,b,9\n2024,Total,16\n", 4),
+        (SAP, 3),
+        (TABLE + "TRL,3,500.85\n", 3),
+        (TABLE + "\nPrinted by,admin\n", 3),
+        ("id,weight\n,kg\n1,5\n2,6\n", 2),
+        ("id,n\n1,5\nid,n\n2,6\n", 2),
+        ("Sales - Page 1\n\n" + TABLE + "\nSales - Page 2\n\n" + TABLE, 6),
+        ("country,gdp,people\nAlbania,12.5,3\nAruba,,\nAlgeria,170.1,44\n", 3),
+        ("Nimi,Kaupunki\nAnn,Turku\nBob,Oulu\n", 2),
+        ("Имя,Город\nЮля,Тула\nЯн,Уфа\n", 2),
+        ("氏名,住所\n山田,東京\n田中,大阪\n", 2),
+        ("gaukas,ukeng\nAnn,Lyon\nBob,Nice\n", 2),
         ("Sales,January\n" + TABLE, 3),
         ("Sales report,January 2025,,Page 1\n\n" + TABLE, 3),
         ("Kontoinhaber:,Ann Lee\nKonto:,4711\nSaldo:,12.50\n\n" + TABLE, 3),
@@ -180,7 +209,8 @@ def as_sheet(content):
 @pytest.mark.parametrize(
     ("content", "settings", "count"),
     [
-        ("area,city,n\nN,Lille,120\nN,Arras,80\n,,200\nS,Nice,300\nS,Pau,150\n,,450\n", {"skip_totals": True}, 4),
+        ("area,n\nNord,1203\nSud,4301\nEst,1008\nEnsemble,6512\n", {"skip_totals": True}, 3),
+        ("day,city,amount\nJanuary,,\n" + SALES, {"skip_headings": True}, 3),
         (TABLE + "\nPrinted by,admin,2025-02-01\n", {"skip_footer": 1}, 3),
         ("id,qty,price\n1001,5,2.5\n1002,7,3.5\n1003,9,1.5\n1004,2,8\n9999,4,\n", {"skip_footer": 1}, 4),
         ("area,Sales,Sales\n,2023,2024\nN,15,16\nS,17,18\n", {"header_rows": 2}, 2),
@@ -200,7 +230,12 @@ def test_a_sheet_is_refused_with_the_setting_that_loads_its_data(project, conten
 
 @pytest.mark.parametrize(
     ("content", "count"),
-    [(LEDGER, 8), ("Account,4711\nCurrency,EUR\n\n" + TABLE + "\nErrors and omissions excepted\n", 3)],
+    [
+        (LEDGER, 8),
+        ("area,city,n\nN,Lille,120\nN,Arras,80\n,,200\nS,Nice,300\nS,Pau,150\n,,450\n", 4),
+        (TABLE + TABLE, 6),
+        ("Account,4711\nCurrency,EUR\n\n" + TABLE + "\nErrors and omissions excepted\n", 3),
+    ],
 )
 def test_a_sheet_that_is_certain_loads_without_settings(project, content, count):
     assert project.loads(as_sheet(content)).rows.inserted == count
@@ -237,6 +272,14 @@ def test_skip_totals_keeps_a_row_whose_quantity_is_a_sum_by_chance(project):
 def test_skipped_totals_are_noted(project):
     project.reads_as(skip_totals=True)
     assert "line 4: was taken for a total and skipped (and 2 more" in project.loads(SAP).files[0].notes[0].message
+
+
+def test_page_headers_are_left_out_with_all_their_rows_and_noted(project):
+    project.reads_as(header_rows=2)
+    page = "day,city,amount\nwhen,where,EUR\n" + SALES
+    report = project.loads(page + page)
+    assert report.rows.inserted == 6
+    assert "line 6: was taken for a page header and skipped (and 1 more" in report.files[0].notes[0].message
 
 
 @pytest.mark.parametrize("content", [TABLE, "item,n\nscrew,55\nwasher,70\n", "id,note\n1,a\n2,b\n3,\n"])
@@ -280,3 +323,18 @@ def test_a_second_table_is_found_in_one_of_many_small_files(project, monkeypatch
     files = {f"{number}.csv": f"area,n,m\nNord,{number},4\nSud,70,9\n" for number in range(1, 10)}
     report = project.load(files | {"6.csv": files["6.csv"] + "Est,8,2\nitem,qty,price\nbolt,5,3\nnut,7,1\n"})
     assert ["several tables" in error.message for error in report.all_errors()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("rows", "setting"),
+    [
+        ("North,,\nAnn,Lyon,cook\nSouth,,\nBob,Pau,cook\n", "skip_headings"),
+        ("Nom,Ville,Rôle\nAnn,Lyon,cook\nBob,Pau,cook\n", "header_rows"),
+        ("Ann,Lyon,cook\nBob,Pau,cook\nItem,Color,Size\nbolt,red,big\nnut,blue,big\nrod,red,tiny\n", "table"),
+    ],
+)
+def test_headings_and_headers_are_found_in_one_of_many_small_files_of_text(project, monkeypatch, rows, setting):
+    monkeypatch.setattr(small_files, "MIN_FILES", 2)
+    files = {f"{number}.csv": f"name,city,role\nAnn,Lyon,cook\nB{'o' * number}b,Pau,boss\n" for number in range(1, 10)}
+    report = project.load(files | {"6.csv": "name,city,role\n" + rows})
+    assert [setting in error.message for error in report.all_errors()] == [True]
