@@ -3,8 +3,9 @@
 - `files`: named or watched files. `loaded_files` tells which were loaded before. For watched folders, `watched_files`
   finds the new and the removed ones, and `polling` archives them after the commit.
 - `pulls`: a database or an API, with its cursor. `fetching` reads the source, and `source_schema` follows its columns.
-  `verification` finds what the cursor missed, by `reconciliation` with the table; `children` does that for a child
-  endpoint, and `keyless` without a key. `cursor_floor` tells which rows left the table on purpose.
+  `verification` finds what the cursor missed, by `range_checksums` and `reconciliation` with the table, and
+  `missed_rows` fetches it. `children` verifies a child endpoint, and `keyless` a table without a key. `cursor_floor`
+  and `left_out_keys` tell which rows left the table on purpose.
 - `cursor_range`: a range of such a source's cursor, pulled again.
 - `derived`: a query or code over other datasets. `delete_propagation` finds the rows that it no longer gives.
 

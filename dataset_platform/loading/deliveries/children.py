@@ -38,10 +38,10 @@ class ChildVerifier(Verifier):
         self._known_hashes = context.pending.base.ledger.overlap_rows(previous)["hash"]
 
     @property
-    def has_news(self) -> bool:
+    def needs_commit(self) -> bool:
         if self.parent_hashes is not None and not self.parent_hashes["hash"].equals(self._known_hashes):
             return True
-        return super().has_news
+        return super().needs_commit
 
     def first_pull(self, options: ExtractOptions) -> RowWriter:
         return self._record_parents(super().first_pull(options), options)

@@ -48,6 +48,20 @@ def cursor_floor(context: LoadContext) -> float:
     return max(floor, _floor_of_batches(context)) if context.mode.only_inserts else floor
 
 
+def expiry_floor(context: LoadContext) -> float:
+    """The part of `cursor_floor` that expired batches set."""
+    state = context.pending.base.ledger.state
+    if state.cursor is None or state.cursor.greatest is None or not context.mode.only_inserts:
+        return -math.inf
+    return _greatest_point_in(context.pending.base.ledger, set(expand_batch_ranges(state.expired)))
+
+
+def deleted_batches(context: LoadContext) -> list[int]:
+    """Of the pulls, in a mode that only inserts. In other modes, the comparison brings their rows back."""
+    ledger = context.pending.base.ledger
+    return sorted(pulled_batches(ledger) - ledger.state.live_or_expired_batches()) if context.mode.only_inserts else []
+
+
 def erased_up_to(ledger: Ledger) -> float | None:
     """The floor that erasures set if they blocked no keys: those of version 0.3.0, and those without `load.key`."""
     cursor = ledger.state.cursor
@@ -71,10 +85,14 @@ def _floor_of_batches(context: LoadContext) -> float:
     incomplete = (pulled_batches(ledger) | state.live_or_expired_batches()) - set(state.live_batches())
     if not context.mode.needs_key:  # a key of an erased or quarantined row is known
         incomplete.update(_batches_that_lack_rows(context), _batches_with_other_cursor_values(context))
-    if not incomplete:
+    return _greatest_point_in(ledger, incomplete)
+
+
+def _greatest_point_in(ledger: Ledger, batches: set[int]) -> float:
+    if not batches:
         return -math.inf
     greatest = _option("greatest").cast(pl.Float64).backward_fill().fill_null(_greatest_point(ledger))
-    floor = greatest.filter(pl.col("batch").is_in(list(incomplete))).max().fill_null(-math.inf)
+    floor = greatest.filter(pl.col("batch").is_in(list(batches))).max().fill_null(-math.inf)
     return float(ledger.entries().filter(_IS_PULL_OF_ROWS).select(floor).collect().item())
 
 
@@ -101,13 +119,15 @@ def _batches_with_other_cursor_values(context: LoadContext) -> Iterator[int]:
 
 def batches_read_otherwise(context: LoadContext, name: str | None) -> Iterator[int]:
     """Those in which this column was read with other settings than today's."""
-
-    def column_settings(settings_json: str) -> list[object]:
-        settings = json.loads(settings_json)
-        column = settings.get("columns", {}).get(name, {})
-        return [settings.get("source", {}).get("format"), *map(column.get, ("type", "format", "locale", "prepare"))]
-
     ledger = context.pending.base.ledger
     for settings, batches in stored_reading_settings(ledger, ledger.state):
-        if column_settings(settings) != column_settings(context.read_settings_json):
+        if column_settings(settings, name) != column_settings(context.read_settings_json, name):
             yield from batches
+
+
+def column_settings(settings_json: str, name: str | None) -> list[object]:
+    """Of a ledger entry's settings, those that decide this column's values."""
+    settings = json.loads(settings_json)
+    column = settings.get("columns", {}).get(name, {})
+    keys = ("type", "format", "locale", "prepare", "default")
+    return [settings.get("source", {}).get("format"), *map(column.get, keys)]

@@ -78,6 +78,8 @@ class KeylessVerifier:
         self._earlier_counts = dict(previous.row_counts) if previous else {}
         self._sums = dict(previous.cursor_sums) if previous else {}
         self._has_new_sums = False
+        self._has_swapped_rows = False
+        """Whether a segment that begins below the floor has as many rows as before, but other cursor values."""
         self._is_forced = context.request.force and not has_new_source
         if has_new_source or self._start is None:
             self._earlier_counts = {self._start: 0}
@@ -93,7 +95,7 @@ class KeylessVerifier:
         """Of the rows that came before, if the source's columns have changed so that their hashes cannot tell."""
 
     @property
-    def has_news(self) -> bool:
+    def needs_commit(self) -> bool:
         """Whether the `CursorState` is worth a commit of its own."""
         has_new_totals = self._counts != self._earlier_counts or self._has_new_sums
         return has_new_totals or self._now in (self._compared_at, self._counted_at)
@@ -230,12 +232,25 @@ class KeylessVerifier:
         unchanged = [point for point in points if point == points[0] or self._sums.get(point) == sums[point]]
         moved = None if unchanged[-1] == self._start and not fetched else _as_float(unchanged[-1])
         self._has_new_sums = any(sums[point] != total for point, total in self._sums.items())
+        drift = {point: sums[point] - total for point, total in self._sums.items()}
         self._sums = {point: sums[point] for point in (*segments, self._start)}
         if not self._earlier_counts:
             return {}, moved
         growth = [self._counts[point] - self._earlier_counts[point] for point in segments]
-        gains = zip(segments, (own - later for own, later in pairwise([*growth, 0])), strict=True)
-        return {point: gain for point, gain in gains if gain > 0 and point != self._start}, moved
+        gains = dict(zip(segments, (own - later for own, later in pairwise([*growth, 0])), strict=True))
+        swapped = {
+            point
+            for point, end in pairwise(segments)
+            if {point, end} <= drift.keys()
+            and drift[point] != drift[end]
+            and not gains[point]
+            and _as_float(point) <= self._floor
+            and self._floor > -math.inf
+        }
+        self._has_swapped_rows = bool(swapped)
+        return {
+            point: gain for point, gain in gains.items() if (gain > 0 or point in swapped) and point != self._start
+        }, moved
 
     def _lacks_cursor_values(self, options: ExtractOptions) -> bool:
         """Whether the source has more rows with some cursor value than the table. Only those values are fetched."""
@@ -274,6 +289,7 @@ class KeylessVerifier:
             invalid = invalid_positions(rows)
             key = self._stored_primary_key()
             matches = match_rows(self._context, pull, rows, key)
+            is_new = self._has_new_values(rows, matches["may_be_missing"] | matches["is_changed"])
         if searches:
             is_searched = self._is_searched(points)
             lacking = (is_searched & matches["may_be_missing"]).arg_true()
@@ -282,24 +298,54 @@ class KeylessVerifier:
                 invalid = invalid.filter(is_searched.gather(invalid))
                 lacking = pl.concat([lacking, invalid]).sort()
                 surplus = pl.concat([surplus, invalid])
-            self.positions = self._missed(lacking, surplus, points > self._floor, gain)
+            is_above_floor = points > self._floor
+            self.positions = self._missed(lacking, surplus, is_above_floor, gain)
             if count := len(self.positions):
                 pull.note(f"The comparison with the table found {counted(count, 'row')} that the cursor had missed.")
-            is_unclear = is_searched & (points > self._floor) & matches["is_changed"]
-            if not key and (count := int(is_unclear.sum())):
-                pull.note(
-                    f"The source has {counted(count, 'row')} that the table lacks, in place of others with the same "
-                    "cursor value. Without a key, a changed row cannot be told from a missed one. To replace the "
-                    "stored rows, run a backfill."
-                )
+            is_changed = (is_searched & is_above_floor & is_new).scatter(self.positions, False)
+            self._add_changed_rows(pull, is_changed.arg_true(), has_primary_key=bool(key))
         if has_new_columns:
             self._recognize_overlap(points, matches["is_stored"], points < _as_float(self._start))
+
+    def _has_new_values(self, rows: ConformedRows, is_lacking: pl.Series) -> pl.Series:
+        """Which of the lacking rows differ from the stored ones in more than the settings that they were read with."""
+        context = self._context
+        if not is_lacking.any():
+            return is_lacking
+        columns = rows.file.columns
+        comparable = {name: columns[name] for name in columns if not any(batches_read_otherwise(context, name))}
+        if len(comparable) == len(columns):
+            return is_lacking
+        hashed = row_hash(context, comparable)
+        stored = collect(context.pending.scan(*context.pending.parts()), hashed)
+        is_stored = is_among(collect(rows.valid.scan(), hashed), stored)
+        return is_lacking.clone().scatter(valid_positions(rows).filter(is_stored), False)
+
+    def _add_changed_rows(self, pull: RowWriter, positions: pl.Series, *, has_primary_key: bool) -> None:
+        """Load or refuse the rows that the source has in place of stored ones with the same cursor value.
+
+        With a primary key they have changed, so `check_for_changed_rows` decides. Without one they may also be missed.
+        """
+        context = self._context
+        wants_only_inserts = pull.cursor_is_unique and (context.config.load.mode or context.request.mode)
+        if positions.is_empty() or wants_only_inserts:
+            return
+        if not has_primary_key and not context.request.force:
+            raise PlatformError(
+                f"The source has {counted(len(positions), 'row')} that the table lacks, in place of others with the "
+                "same cursor value. Without load.key, a changed row cannot be told from a missed one. To replace the "
+                "stored rows, run a backfill.",
+                advice=[Advice("full", "To start over"), Advice("force", "To add them as new rows")],
+            )
+        self.positions = pl.concat([self.positions, positions]).sort()
 
     def _missed(self, lacking: pl.Series, surplus: pl.Series, is_above_floor: pl.Series, gain: int) -> pl.Series:
         """Those of the `lacking` positions that were missed for certain. `surplus` has as many as there must be."""
         if len(lacking) == gain:
             return lacking
         missed = lacking.filter(is_above_floor.gather(lacking))
+        if self._has_swapped_rows:
+            gain = max(gain, 1)
         if len(missed) == is_above_floor.gather(surplus).sum() and len(missed) >= min(gain, len(lacking)):
             return missed
         if gain and not self._context.request.force:

@@ -1,6 +1,6 @@
 """The delivery of a database or an API: decides where the pull starts, pulls, and moves the cursor."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -23,6 +23,7 @@ from dataset_platform.loading.deliveries.fetching import (
     replaces_table,
     tombstone_items,
 )
+from dataset_platform.loading.deliveries.left_out_keys import IS_LEFT_OUT_KEY
 from dataset_platform.loading.delivery import NO_ROWS, CursorUpdate, Delivery, LoadItem
 from dataset_platform.loading.prepared_keys import check_key_is_stored
 from dataset_platform.sources.pulls import cursors
@@ -48,13 +49,6 @@ _EMPTY_SOURCE = Finding(
     kind="shrink",
     advice=[Advice("force", "To allow it once")],
 )
-
-
-class _SchemaSyncNeeded(Exception):
-    """Ends a pull with the item to load before the pull starts again."""
-
-    def __init__(self, item: LoadItem) -> None:
-        self.item = item
 
 
 class PullDeliveries:
@@ -86,13 +80,9 @@ class PullDeliveries:
         context = self._context
         syncs: list[LoadItem] = []
         notes = list(context.report.notes)
-        while True:
-            try:
-                yield from self._pull_and_deliver()
-                break
-            except _SchemaSyncNeeded as needed:
-                self.items = [needed.item]
-                context.report.notes = list(notes)  # the next attempt makes its notes again
+        while sync := (yield from self._pull_and_deliver()):
+            self.items = [sync]
+            context.report.notes = list(notes)  # the next attempt makes its notes again
             if len(syncs) == MAX_SCHEMA_SYNCS:
                 raise PlatformError("The source's columns keep changing. Try again when its migration has ended.")
             context.report.files = [self.items[0].report]
@@ -106,7 +96,8 @@ class PullDeliveries:
         elif syncs:
             context.pending.discard_changes()
 
-    def _pull_and_deliver(self) -> Iterator[Delivery]:
+    def _pull_and_deliver(self) -> Generator[Delivery, None, LoadItem | None]:
+        """If the source's columns have changed, it only returns the schema sync to load before another attempt."""
         context = self._context
         started_at = datetime.now(UTC)
         previous = None if self._sample_rows else self._with_current_look_back(self._cursor_to_resume())
@@ -115,6 +106,8 @@ class PullDeliveries:
             check_key_is_stored(context)
         changes = read_change_log(context, previous) if reads_log else None
         pull = self._pull(previous, changes.keys if changes else None)
+        if isinstance(pull, LoadItem):
+            return pull
         verifier = self._verifier
 
         replaces = replaces_table(context, pull, previous)
@@ -140,17 +133,18 @@ class PullDeliveries:
         if cursor.state and cursor.state.greatest is not None and context.mode.only_inserts and pull.count:
             item.greatest_point = cursor_points(pull).append(pl.Series([cursor.state.greatest])).top_k(1).item()
         keyless = self._keyless
-        has_news = any(each.has_news for each in (verifier, keyless) if each)
+        needs_commit = any(each.needs_commit for each in (verifier, keyless) if each)
         # A position in the log is committed even without rows, since the slot advances only to what is committed.
-        has_news |= bool(changes and previous and changes.position != previous.log)
+        needs_commit |= bool(changes and previous and changes.position != previous.log)
         if items:
             yield from self._deliver(items, pull, cursor)
             if verifier and verifier.replacement and item.report.status == "loaded":
                 verifier.replacement.quarantine_skipped_rows(context, item)
             if keyless and item.report.batch:
                 keyless.check_for_changed_rows(item.report.batch)
-        elif previous is None or not self._has_same_fingerprints(previous) or has_news:
+        elif previous is None or not self._has_same_fingerprints(previous) or needs_commit:
             yield Delivery(cursor=cursor)
+        return None
 
     def _deliver(self, items: list[LoadItem], pull: RowWriter, cursor: CursorUpdate) -> Iterator[Delivery]:
         context = self._context
@@ -292,7 +286,7 @@ class PullDeliveries:
 
     # The pull itself
 
-    def _pull(self, cursor: CursorState | None, keys: pl.DataFrame | None) -> RowWriter:
+    def _pull(self, cursor: CursorState | None, keys: pl.DataFrame | None) -> RowWriter | LoadItem:
         """Fetch the rows from the cursor on, or those with these keys, and verify the table if it has a key."""
         context = self._context
         options = replace(self._extract_options(cursor), keys=keys)
@@ -331,10 +325,7 @@ class PullDeliveries:
             return self._verifier.pull(options)
 
         with log.step("pull", incremental=options.since is not None):
-            result = read_source(context, read)
-        if isinstance(result, LoadItem):
-            raise _SchemaSyncNeeded(result)
-        return result
+            return read_source(context, read)
 
     def _extract_options(self, cursor: CursorState | None) -> ExtractOptions:
         since = None
@@ -353,12 +344,13 @@ class PullDeliveries:
             return CursorUpdate()
         context = self._context
         verifier = self._verifier or self._keyless
+        previous_overlap = context.pending.base.ledger.overlap_rows(previous).filter(~IS_LEFT_OUT_KEY)
         increment = Increment(
             pull,
             self._source,
             self._scope,
             previous,
-            context.pending.base.ledger.overlap_rows(previous),
+            previous_overlap,
             started_at,
             has_key=context.mode.needs_key,
             is_forced=context.request.force,
@@ -372,5 +364,7 @@ class PullDeliveries:
         )
         with log.step("drop overlap", rows=pull.count):
             state, overlap_rows = increment.narrow()
+        if self._verifier and self._verifier.left_out_record is not None:
+            overlap_rows = pl.concat([overlap_rows, self._verifier.left_out_record])
         facts = {"origin": self._origin, "request": self._variables}
         return CursorUpdate(state.model_copy(update=facts), overlap_rows)

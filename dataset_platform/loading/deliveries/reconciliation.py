@@ -16,7 +16,8 @@ from dataset_platform.conform.constraints import default_values
 from dataset_platform.conform.widening import cast_keys
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
-from dataset_platform.loading.deliveries.cursor_floor import cursor_floor
+from dataset_platform.loading.deliveries import left_out_keys
+from dataset_platform.loading.deliveries.cursor_floor import cursor_floor, expiry_floor
 from dataset_platform.loading.deliveries.fetching import tombstone_items
 from dataset_platform.loading.delivery import Delivery, LoadItem
 from dataset_platform.loading.file_loader import FileLoader, find_cursor_column
@@ -66,6 +67,10 @@ class Differences:
     """What pulls brought and the source no longer has. Empty if the dataset keeps such rows."""
     reverted: pl.DataFrame
     """Those of `changed` whose cursor went back. An upsert skips them unless the stored row is removed first."""
+    left_out: pl.DataFrame
+    """While `left_out_keys` has no record: what the table lacks, but may lack on purpose. It is not `missing`."""
+    blocked_count: int
+    """How many of the pull's rows the blocklist kept out."""
 
     @property
     def count(self) -> int:
@@ -103,11 +108,22 @@ def compare(
         reverted = to_load.filter(is_valid_now & to_load[_IS_OLDER]).select(key)
         is_settled &= ~to_load[LINE].is_in(_lines_that_would_load(context, pull, lines, reverted).implode())
     to_load = to_load.filter(~is_settled)
+    left_out = to_load.clear()
+    if not is_partial and not to_load[_IS_STORED].all():
+        is_left_out = ~to_load[_IS_STORED] & to_load.select(_is_below(cursor_floor, context, pull)).to_series()
+        record = left_out_keys.stored_record(context)
+        if record is None:
+            left_out = to_load.filter(is_left_out)
+        elif is_left_out.any():
+            is_left_out &= left_out_keys.is_recorded(to_load.select(key), record)
+        to_load = to_load.filter(~is_left_out)
     return Differences(
         missing=to_load.filter(~pl.col(_IS_STORED)).select(*key, LINE),
         changed=to_load.filter(_IS_STORED).select(*key, LINE),
         gone=found.filter(_IS_GONE).select(key),
         reverted=to_load.filter(_IS_OLDER).select(key),
+        left_out=left_out.select(key),
+        blocked_count=rows.blocked_count,
     )
 
 
@@ -211,7 +227,9 @@ class _Comparison:
     def _pulled_rows(self) -> Iterator[pl.DataFrame]:
         """An invalid row has no hash. It shows that the source has its key."""
         is_left_out = self._is_left_out()
-        may_have_left = self._has_expired().fill_null(False) | self._is_below_floor()
+        may_have_left = self._has_expired().fill_null(False)
+        if not self._is_partial:
+            may_have_left |= _is_below(expiry_floor, self._context, self._pull)
 
         def reduced(rows: pl.DataFrame, *, is_valid: bool) -> pl.DataFrame:
             rows = self._typed(rows).drop_nulls(self._key).with_columns(pl.col(LINE).cast(pl.Int64))
@@ -270,14 +288,6 @@ class _Comparison:
             is_left_out |= pl.col(self._updated_at).is_null()
         return is_left_out
 
-    def _is_below_floor(self) -> pl.Expr:
-        """Selects the rows that the table may lack on purpose, although nothing records their keys."""
-        pull = self._pull
-        floor = cursor_floor(self._context) if pull.cursor and pull.count and not self._is_partial else -math.inf
-        if floor == -math.inf:
-            return pl.lit(False)
-        return pl.lit((cursor_points(pull) <= floor).fill_null(True)).gather(pl.col(LINE) - 1)
-
     def _has_expired(self) -> pl.Expr:
         """Selects the rows that retention would remove. If it goes by an added column, any missing row may be one."""
         context = self._context
@@ -286,6 +296,14 @@ class _Comparison:
             return pl.lit(False)
         condition = expiry_condition(context.config, self._columns, datetime.now(UTC) - age)
         return pl.lit(context.pending.ledger_state.expired_rows > 0) if condition is None else condition
+
+
+def _is_below(find_floor: Callable[[LoadContext], float], context: LoadContext, pull: RowWriter) -> pl.Expr:
+    """Selects by their LINE the pull's rows whose cursor value is null, or not beyond the floor."""
+    floor = find_floor(context) if pull.cursor and pull.count else -math.inf
+    if floor == -math.inf:
+        return pl.lit(False)
+    return pl.lit((cursor_points(pull) <= floor).fill_null(True)).gather(pl.col(LINE) - 1)
 
 
 def _as_type(rows: pl.DataFrame, name: str, dtype: pl.DataType) -> pl.Series:

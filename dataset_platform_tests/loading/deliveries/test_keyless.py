@@ -47,12 +47,29 @@ def test_a_purge_of_old_rows_hides_no_missed_row_and_removes_none(project, step)
     assert project.rows("id") == [(1,), (2,), (3,), (4,), (5,)]
 
 
-def test_the_daily_comparison_finds_what_a_deletion_hid_and_doubles_no_changed_row(project, step, wait):
+def test_a_missed_row_beside_a_changed_one_is_not_skipped_and_the_changed_one_not_doubled(project, step, wait):
     step("insert into t values (3, 3)")
-    step("delete from t where id = 1; insert into t values (4, 2); update t set id = 9 where id = 3")
-    wait(1)
+    step.run("delete from t where id = 1; insert into t values (4, 2); update t set id = 9 where id = 3")
+    assert "1 row that the table lacks" in project.refresh_fails()
+    step(to=3)
     step()
-    assert project.rows("id") == [(1,), (2,), (3,), (4,)]
+    assert project.rows("id") == [(1,), (2,), (4,), (9,)]
+
+
+def test_other_settings_for_a_column_make_no_changed_rows(project, step, wait):
+    project.pulls("sql", {"columns": {"id": {"prepare": [{"replace": "1", "with": "7"}]}}}, table="t", cursor="rev")
+    wait(1)
+    assert step(force=True).rows.read == 0
+
+
+@pytest.mark.parametrize("removal", ["erasure", "deletion"])
+def test_a_deletion_hides_no_missed_row_among_those_that_left_the_table(project, step, removal):
+    step("insert into t values (3, 3), (4, 9000)")
+    step("insert into t values (5, 20000)")
+    assert (project.dataset.erase("id = 2") if removal == "erasure" else project.dataset.delete_batches(1)).ok
+    step()
+    step.run("delete from t where id = 3; insert into t values (6, 4)")
+    assert "The cursor missed 1 row" in project.refresh_fails()
 
 
 def test_the_daily_comparison_repeats_nothing_after_the_time_zone_has_changed(project, step, wait):
@@ -206,7 +223,7 @@ def test_a_primary_key_shows_a_missed_row_with_the_cursor_value_of_a_deleted_one
     database.run("insert into t values ('a', 'old', 1), ('b', 'old', 1), ('c', 'old', 5000)")
     project.pulls("sql", table="t", cursor="rev")
     project.refreshes()
-    database.run("delete from t where id = 'a'; update t set v = 'new' where id = 'b'")
+    database.run("delete from t where id = 'a'")
     database.run("insert into t values ('d', 'missed', 1)")
     rows = [("a", "old"), ("b", "old"), ("c", "old"), ("d", "missed")]
     for columns in ({}, {}, {"id": {"prepare": ["uppercase"]}}):
@@ -216,11 +233,26 @@ def test_a_primary_key_shows_a_missed_row_with_the_cursor_value_of_a_deleted_one
         assert project.rows("id", "v") == rows
 
 
-def test_without_a_primary_key_such_a_row_is_reported_and_a_backfill_loads_it(project, step, wait):
+@pytest.mark.parametrize(("fix", "ids"), [({"to": 1}, [2, 3]), ({"force": True}, [1, 2, 3])], ids=["backfill", "force"])
+def test_without_a_primary_key_such_a_row_fails_the_pull(project, step, wait, fix, ids):
     step("delete from t where id = 1; insert into t values (3, 1)")
     wait(1)
-    assert "1 row that the table lacks" in step().notes[0].message
-    step(to=1)
-    assert project.rows("id") == [(2,), (3,)]
+    assert "1 row that the table lacks" in project.refresh_fails()
+    step(**fix)
     wait(1)
-    assert "lacks" not in str(step().notes)
+    step()
+    assert sorted(project.column("id")) == ids
+
+
+@pytest.mark.parametrize(("cursor", "log"), [("rev", ["new", "old", "old"]), ("id", ["old", "old"])])
+def test_the_daily_comparison_does_not_leave_a_changed_row_stale(project, sqlite, wait, cursor, log):  # noqa: F811
+    sqlite.run("create table t (id int primary key, v text, rev int)")
+    sqlite.run("insert into t values (1, 'old', 1), (5000, 'old', 5000)")
+    project.pulls("sql", table="t", cursor=cursor)
+    project.refreshes()
+    sqlite.run("update t set v = 'new' where id = 1")
+    wait(1)
+    assert "set load.key: [id]" in project.refresh_fails()
+    project.pulls("sql", {"load": {"mode": "append"}}, table="t", cursor=cursor)
+    project.refreshes()
+    assert sorted(project.column("v")) == log

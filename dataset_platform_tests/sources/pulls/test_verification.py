@@ -514,9 +514,35 @@ def test_insert_new_fetches_missed_keys_but_none_of_a_deleted_batch(project, dat
     project.dataset.delete_batches(1)
     insert(database, (5, 3 * NEWEST, "v5"))
     project.refreshes()
-    insert(database, (6, 2 * NEWEST, "missed"))
+    insert(database, (6, 2 * NEWEST, "missed"), (7, 2, "among the deleted"))
+    assert project.dataset.verify().missing.count == 2
     project.refreshes()
-    assert (ids(project), project.dataset.verify().ok) == ([4, 5, 6], True)
+    assert (ids(project), project.dataset.verify().ok) == ([4, 5, 6, 7], True)
+    project.refreshes(to=1)
+    project.refreshes(force=True)
+    assert ids(project) == [4, 5, 6, 7]
+
+
+@pytest.mark.parametrize("removal", ["erasure", "deletion"])
+def test_more_missing_rows_than_have_left_the_table_fail_the_pull(project, database, removal):
+    if removal == "erasure":
+        replica(project, database, dataset={"load": {"key": []}})
+        assert project.dataset.erase("id = 1").ok
+        declare(project)
+    else:
+        replica(project, database, dataset={"load": {"mode": "insert_new"}})
+        project.dataset.delete_batches(1)
+        project.refreshes()
+        insert(database, (8, 2 * NEWEST, "v8"))
+        project.dataset.delete_batches(project.refreshes().files[0].batch)
+    remaining = ids(project)
+    insert(database, (4, 2, "missed"))
+    assert project.dataset.verify().missing.count == 1
+    assert "missed at least 1 of them" in project.refresh_fails()
+    project.refreshes(force=True)
+    insert(database, (5, 2, "missed later"))
+    project.refreshes()
+    assert ids(project) == [*remaining, 5]
 
 
 @pytest.mark.parametrize("origin", ["an earlier version", "a table without a key"])
@@ -535,9 +561,11 @@ def test_rows_of_an_erasure_that_blocked_no_keys_do_not_return(project, database
     assert "blocked no keys" in project.refreshes().notes[0].message
     insert(database, (4, 3 * NEWEST, "v4"))
     project.refreshes()
-    insert(database, (5, 2 * NEWEST, "missed"))
+    insert(database, (5, 2 * NEWEST, "missed"), (6, 1, "among the erased"))
+    project.refreshes()
+    assert ids(project) == [2, 3, 4, 5, 6]
     project.refreshes(force=True)
-    assert (ids(project), project.dataset.verify().ok) == ([2, 3, 4, 5], True)
+    assert (ids(project), project.dataset.verify().ok) == ([2, 3, 4, 5, 6], True)
 
 
 @pytest.mark.parametrize("force", [False, True], ids=["keys", "values"])
