@@ -6,6 +6,8 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
+from dataset_platform.loading.modes import schema_sync
+from dataset_platform.store import pending_commit
 from dataset_platform_tests.sources.conftest import database, sqlite  # noqa: F401
 
 LOADS = {
@@ -175,3 +177,20 @@ def test_a_first_pull_keeps_one_row_per_key_on_either_path(project, server, monk
     project.pulls("sql", {"load": {"key": key}}, table="t", cursor="rev")
     project.refreshes()
     assert project.rows("v") == [("a",), ("b",), ("c",)][: 2 if key == ["id"] else 3]
+
+
+@pytest.mark.slow
+def test_a_large_table_is_filled_in_shares_of_its_data_files(project, server, monkeypatch):
+    monkeypatch.setattr(schema_sync, "SHARE_ROWS", 2)
+    monkeypatch.setattr(pending_commit, "TARGET_FILE_BYTES", 1)
+    checks = [{"column": "id", "min": 0}]
+    start(project, server, "upsert", checks=checks)
+    for first in (7, 3, 5):
+        server.run(f"insert into t values ({first}, 9000, 'c'), ({first + 1}, 9000, 'd')")
+        project.refreshes()
+    server.run("insert into t values (3, 8000, 'older'); alter table t add tier text; update t set tier = v || id")
+    assert project.refreshes().rows.updated == 8
+    tiers = [(tier,) for tier in ("a1", "b2", "c3", "d4", "c5", "d6", "c7", "d8")]
+    assert current(project, "tier") == tiers
+    assert project.dataset.reload().ok
+    assert current(project, "tier") == tiers
