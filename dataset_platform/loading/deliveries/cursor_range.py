@@ -200,7 +200,8 @@ class RangeDeliveries(PullDeliveries):
             (point, count + int((behind >= float("-inf" if point is None else point)).sum()))
             for point, count in cursor.row_counts
         )
-        state = cursor.model_copy(update={"row_counts": row_counts})
+        cursor_sums = () if len(behind) else cursor.cursor_sums  # they would not match the new counts
+        state = cursor.model_copy(update={"row_counts": row_counts, "cursor_sums": cursor_sums})
         pull.keep_rows(positions)
         return tombstone_items(context, replaced, "replaced"), CursorUpdate(state, overlap)
 
