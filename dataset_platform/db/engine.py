@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import polars as pl
-from sqlglot import exp
 
 from dataset_platform import log
 from dataset_platform.config.models.environments import Effect
@@ -121,6 +120,12 @@ class Engine(ABC):
         has_too_many_characters = limits.max_name_characters is not None and len(name) > limits.max_name_characters
         if has_too_many_bytes or has_too_many_characters or "\0" in name:
             raise PlatformError(f"The name {quoted(name)} is too long for {self.product_name}, or has a NUL character.")
+        return self.identifier_sql(name)
+
+    def identifier_sql(self, name: str) -> str:
+        """`quote` without its limits, for a name that the database gave. A query's column may have a longer one."""
+        from sqlglot import exp  # slow to import
+
         return exp.to_identifier(name, quoted=True).sql(self.dialect)
 
     def quote_table(self, table: TableRef) -> str:
@@ -135,7 +140,7 @@ class Engine(ABC):
 
     def literal(self, text: str) -> str:
         """Text as a string literal."""
-        sql = exp.Literal.string(text).sql(self.dialect)
+        sql = self._literal_sql(text)
         if "\0" in sql:  # a driver would take it for the end of the statement
             raise PlatformError(f"{self.product_name} takes no text with a NUL character.")
         return sql
@@ -171,7 +176,7 @@ class Engine(ABC):
 
     def snapshot_table_sql(self, table: TableRef) -> str:
         """How a FROM clause names a table of `list_tables` to read it from the snapshot. It updates `has_snapshot`."""
-        return exp.table_(table.name, table.schema or None, quoted=True).sql(self.dialect)
+        return self.quote_table(table)
 
     def primary_key(self, table: TableRef) -> list[str]:
         """The table's primary key, if the database enforces it and the engine can tell. Otherwise empty."""
@@ -180,6 +185,11 @@ class Engine(ABC):
     @abstractmethod
     def _open_connection(self) -> Any:
         """The driver's connection, logged in and encrypted as the settings say."""
+
+    def _literal_sql(self, text: str) -> str:
+        from sqlglot import exp
+
+        return exp.Literal.string(text).sql(self.dialect)
 
     def _new_cursor(self) -> Any:
         return self.connection.cursor()

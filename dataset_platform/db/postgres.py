@@ -8,15 +8,16 @@ import io
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
+import adbc_driver_manager as adbc
 import adbc_driver_postgresql
 import polars as pl
 import psycopg2
 import pyarrow as pa
-from adbc_driver_postgresql import dbapi as adbc
-from psycopg2.extensions import make_dsn
+from psycopg2.extensions import make_dsn, new_type, register_type
 
 from dataset_platform import log
 from dataset_platform.connections.certificates import configured_ca_file, system_ca_file
@@ -34,8 +35,10 @@ _SESSION_SETTINGS = {
     "extra_float_digits": "3",
     "standard_conforming_strings": "on",  # `literal` leaves backslashes as they are
 }
-_READ_SETTINGS = {"idle_in_transaction_session_timeout": "0"}
-"""One connection holds the snapshot, and is idle while the other streams rows."""
+_READ_SETTINGS = {
+    "idle_in_transaction_session_timeout": "0",  # one connection holds the snapshot while the other streams rows
+    "synchronize_seqscans": "off",  # otherwise a scan starts where another stands, and the rows' order changes
+}
 _WRITE_SETTINGS = {"default_transaction_read_only": "off"}
 _SNAPSHOT_MODE = "isolation level repeatable read, read only"
 _STREAM_LOCK_TIMEOUT = "2s"
@@ -79,6 +82,12 @@ _ARROW_TYPES_BY_OID = {
     1184: pa.timestamp("us", "UTC"),
 }
 """What ADBC gives for the built-in types other than text."""
+_EPOCH_DAYS = 10_957
+"""From 1970-01-01 to 2000-01-01, which is PostgreSQL's epoch."""
+_MICROSECONDS_PER_DAY = 86_400_000_000
+_DAYS_IN_400_YEARS = 146_097
+NEGATIVE_INFINITY = {"date": _EPOCH_DAYS - 2**31, "timestamp": _EPOCH_DAYS * _MICROSECONDS_PER_DAY - 2**63}
+"""In `arrow_batches`; infinity is one less. Each is an end of the integer range, which overflows with the epoch."""
 _TYPE_MODIFIER_OFFSET = 4
 """A column's type modifier is its length, or its precision and scale in 16 bits each, plus this."""
 
@@ -170,6 +179,12 @@ class PostgresEngine(WritableEngine):
         connection.autocommit = True
         return connection
 
+    def identifier_sql(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def _literal_sql(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
     def _configure_session(self) -> None:
         if self.is_read_only:
             self._take_snapshot()
@@ -223,16 +238,17 @@ class PostgresEngine(WritableEngine):
             yield from column_batches(cursor)
 
     @contextmanager
-    def arrow_batches(self, sql: str) -> Iterator[Iterator[pa.RecordBatch]]:
+    def arrow_batches(self, sql: str, *, is_small: bool = False) -> Iterator[Iterator[pa.RecordBatch]]:
         """Stream a result from the session's snapshot as Arrow. Cast all but `_ARROW_TYPES_BY_OID` to text.
 
         ADBC is much faster than `fetch_batches`, but needs a second connection. That one may be refused, reach another
         server behind a load balancer, or queue behind an ALTER TABLE that waits for the first. The first then reads.
+        It also reads a result that `is_small`, which takes less time than connecting.
         """
         with ExitStack() as stack:
             batches = self._fetch_arrow(sql)
             try:
-                if self._snapshot_id:
+                if self._snapshot_id and not is_small:
                     batches = stack.enter_context(self._stream_arrow(sql))
             except adbc.Error as error:
                 if self.classify_error(error).kind is ErrorKind.TIMEOUT:
@@ -244,19 +260,26 @@ class PostgresEngine(WritableEngine):
 
     @contextmanager
     def _stream_arrow(self, sql: str) -> Iterator[Generator[pa.RecordBatch]]:
-        with adbc.connect(connection_string(self.context, self.url)) as connection, connection.cursor() as cursor:
-            for statement in (
-                f"set transaction {_SNAPSHOT_MODE}",
+        """Without ADBC's DB-API layer, which is slow to import."""
+        with (
+            adbc_driver_postgresql.connect(connection_string(self.context, self.url)) as database,
+            adbc.AdbcConnection(database) as connection,
+            adbc.AdbcStatement(connection) as statement,
+        ):
+            for setup in (
+                f"begin {_SNAPSHOT_MODE}",
                 f"set transaction snapshot '{self._snapshot_id}'",
                 f"set local lock_timeout = '{_STREAM_LOCK_TIMEOUT}'",
                 self._settings_sql(),
             ):
-                cursor.adbc_statement.set_sql_query(statement)
-                cursor.adbc_statement.execute_update()
+                statement.set_sql_query(setup)
+                statement.execute_update()
             size_option = adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value
-            cursor.adbc_statement.set_options(**{size_option: str(MAX_BATCH_BYTES // 2)})
-            cursor.execute(sql)
-            yield self._read_arrow(cursor.fetch_record_batch())
+            statement.set_options(**{size_option: str(MAX_BATCH_BYTES // 2)})
+            statement.set_sql_query(sql)
+            stream, _ = statement.execute_query()
+            with pa.RecordBatchReader.from_stream(stream) as reader:
+                yield self._read_arrow(reader)
 
     def _read_arrow(self, reader: pa.RecordBatchReader) -> Generator[pa.RecordBatch]:
         """A failure in mid-stream is raised by Arrow, and not as one of the driver's errors."""
@@ -267,6 +290,8 @@ class PostgresEngine(WritableEngine):
 
     def _fetch_arrow(self, sql: str) -> Generator[pa.RecordBatch]:
         with closing(self.connection.cursor(name="dsp_rows", withhold=True)) as cursor:
+            register_type(new_type((1082,), "days", _parse_date), cursor)
+            register_type(new_type((1114, 1184), "microseconds", _parse_timestamp), cursor)
             cursor.execute(sql)
             for batch in column_batches(cursor):
                 arrays = [
@@ -429,6 +454,28 @@ def _describe_column(
     elif modifier > 0 and base_type in ("bpchar", "character varying"):
         max_length = modifier - _TYPE_MODIFIER_OFFSET
     return ColumnDescription(name, declared_type, base_type, dtype, is_nullable, is_generated, max_length)
+
+
+def _parse_date(text: str | None, _cursor: object = None) -> int | None:
+    """Days since 1970, as ADBC gives them. Python's own dates end at the years 1 and 9999."""
+    if text is None:
+        return None
+    if text.endswith("infinity"):
+        return NEGATIVE_INFINITY["date"] - (text == "infinity")
+    year, month, day = map(int, text.partition(" ")[0].split("-"))
+    cycles, year = divmod(1 - year if text.endswith("BC") else year, 400)
+    return (date(2000 + year, month, day) - date(1970, 1, 1)).days + (cycles - 5) * _DAYS_IN_400_YEARS
+
+
+def _parse_timestamp(text: str | None, _cursor: object) -> int | None:
+    """Microseconds since 1970, as ADBC gives them. The session's time zone is UTC."""
+    if text is None:
+        return None
+    if text.endswith("infinity"):
+        return NEGATIVE_INFINITY["timestamp"] - (text == "infinity")
+    time_of_day = datetime.fromisoformat(f"0001-01-01 {text.split()[1].removesuffix('+00')}") - datetime.min
+    microseconds = (_parse_date(text) or 0) * _MICROSECONDS_PER_DAY + time_of_day // timedelta(microseconds=1)
+    return (microseconds + 2**63) % 2**64 - 2**63
 
 
 def _has_nul(text: pl.Series) -> pl.Series:

@@ -1,7 +1,9 @@
+import re
 import threading
 from dataclasses import replace
 from datetime import UTC, date, datetime
 
+import pyarrow as pa
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
@@ -60,3 +62,18 @@ def test_an_alter_table_that_waits_for_the_reader_does_not_block_it(project, dat
             pass
         assert streamed(engine) == [(1,)]
     altering.join()
+
+
+def test_both_connections_give_the_same_times(project, database):
+    days = ["2025-01-02", "1969-12-31", "0001-01-01", "0001-02-29 BC", "4713-01-01 BC", "10000-02-29", "290000-01-01"]
+    times = [re.sub(r"^\S+", r"\g<0> 23:59:58.12", day) for day in days]
+    database.run("create table t (a date, b timestamp, c timestamptz); insert into t values (null, null, null)")
+    for text in [*days, *times, "infinity", "-infinity"]:
+        database.run(f"insert into t values ('{text}', '{text}', '{text}')")
+    results = []
+    with reading(project) as engine:
+        for is_small in (False, True):
+            with engine.arrow_batches("select * from t", is_small=is_small) as batches:
+                results.append(pa.Table.from_batches(batches))
+    assert results[0].num_rows == 17
+    assert results[0].equals(results[1])

@@ -256,8 +256,12 @@ class _Comparison:
             is_within = pl.Series([True])
             if self._within:
                 is_within = self._within(self._typed(rows.select(self._key).collect(), self._key))
-            if is_within.any():
-                yield self._hashed(self._typed(rows.select(*names, BATCH).collect().filter(is_within)), BATCH)
+                if not is_within.any():
+                    continue
+                first, last = is_within.arg_true().gather([0, -1])  # the other row groups are not read
+                rows = rows.slice(first, last - first + 1)
+                is_within = is_within.slice(first, last - first + 1)
+            yield self._hashed(self._typed(rows.select(*names, BATCH).collect().filter(is_within)), BATCH)
 
     def _typed(self, rows: pl.DataFrame, names: Iterable[str] | None = None) -> pl.DataFrame:
         """The rows with these columns, or all compared ones, in the types that a load of the pull would leave."""

@@ -7,13 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
-from sqlglot import exp
-from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from dataset_platform import log
 from dataset_platform.config.models.pulls import SqlSource
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
-from dataset_platform.config.table_query import parse_table_query
 from dataset_platform.connections.context import ConnectionContext, connection_context
 from dataset_platform.db.catalog import find_table
 from dataset_platform.db.engine import Engine, open_for_reading
@@ -222,24 +219,35 @@ def _why_log_is_incomplete(previous: LogPosition | None, now: LogPosition, state
     return ""
 
 
+def _selected_columns(source: SqlSource, table: PublishedTable) -> dict[str, str | None]:
+    """For each column of the source's result, the table's column that it selects unchanged, if any."""
+    all_columns: dict[str, str | None] = {name: name for name in table.columns}
+    if not source.query:
+        return all_columns
+    from sqlglot import exp  # slow to import
+    from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+
+    from dataset_platform.config.table_query import parse_table_query
+
+    try:
+        select = parse_table_query(source.query, source.table, "postgres")
+    except ValueError as error:
+        raise ConfigError(f"source.query {error}.") from None
+    selected: dict[str, str | None] = {}
+    for projection in normalize_identifiers(select, dialect="postgres").selects:
+        if projection.is_star:
+            selected |= all_columns
+        else:
+            value = projection.unalias()
+            selected[projection.output_name] = value.name if isinstance(value, exp.Column) else None
+    return selected
+
+
 def _key_columns(
     source: SqlSource, table: PublishedTable, names: Sequence[str], column_names: Callable[[list[str]], list[str]]
 ) -> dict[str, str]:
     """For each key column of the source's result, the table's column that it selects."""
-    selected: dict[str, str | None] = {}
-    projections: list[exp.Expr] = [exp.Star()]
-    if source.query:
-        try:
-            select = parse_table_query(source.query, source.table, "postgres")
-        except ValueError as error:
-            raise ConfigError(f"source.query {error}.") from None
-        projections = normalize_identifiers(select, dialect="postgres").selects
-    for projection in projections:
-        if projection.is_star:
-            selected |= {name: name for name in table.columns}
-        else:
-            value = projection.unalias()
-            selected[projection.output_name] = value.name if isinstance(value, exp.Column) else None
+    selected = _selected_columns(source, table)
     key: dict[str, str] = {}
     headers = dict(zip(column_names(list(selected)), selected, strict=True))
     for name in names:

@@ -48,6 +48,8 @@ class RowWriter:
     def __init__(self, path: Path, progress: Callable[[int], None] = lambda _: None) -> None:
         self.path = path
         self.count = 0
+        self.expected_count: int | None = None
+        """About how many rows will come, if that is known beforehand."""
         self.cursor: str | None = None
         """The column of the file that holds the cursor values."""
         self.cursor_is_unique = False
@@ -128,6 +130,8 @@ class RowWriter:
 
     def keep_rows(self, positions: pl.Series) -> None:
         """Drop all other rows from the finished file."""
+        if len(positions) == self.count:
+            return
         narrowed = self.path.with_suffix(".new")
         copy_rows(self.path, positions, narrowed)
         narrowed.replace(self.path)
@@ -166,7 +170,8 @@ class RowWriter:
             values = self._cut_to_microseconds(column, _as_text(values))
         if isinstance(values, list | tuple):
             return pa.array(values, column.arrow_type)
-        return (values.to_arrow() if isinstance(values, pl.Series) else values).cast(column.arrow_type)
+        array = values.to_arrow() if isinstance(values, pl.Series) else values
+        return array if array.type == column.arrow_type else array.cast(column.arrow_type)
 
     def _cut_to_microseconds(self, column: SourceColumn, text: pl.Series) -> pl.Series:
         if not text.str.contains(_FINER_THAN_MICROSECONDS).any():
@@ -174,6 +179,11 @@ class RowWriter:
         if text.str.contains(r"\.[0-9]{6}0*[1-9]").any():
             self.note(f"Times in {column.name} were cut to microseconds, the finest that a table holds.")
         return text.str.replace(_FINER_THAN_MICROSECONDS, "${1}")
+
+
+def as_series(values: pa.Array) -> pl.Series:
+    """`pl.Series(values)` would import PyArrow's compute functions, which takes as long as a small fetch."""
+    return pl.DataFrame(pa.table({"values": values})).to_series()
 
 
 def open_pull_file(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
@@ -212,4 +222,7 @@ def _rows_at(path: Path, positions: pl.Series) -> Iterator[pa.RecordBatch]:
 
 
 def _as_text(values: Any) -> pl.Series:
-    return pl.Series(pa.array(values, pa.string()) if isinstance(values, list | tuple) else values).cast(pl.String)
+    if not isinstance(values, pl.Series):
+        values = as_series(pa.array(values, pa.string()) if isinstance(values, list | tuple) else values)
+    text: pl.Series = values.cast(pl.String)
+    return text

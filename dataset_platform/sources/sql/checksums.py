@@ -10,14 +10,13 @@ from dataclasses import dataclass
 
 import polars as pl
 import pyarrow as pa
-from sqlglot import exp
 
 from dataset_platform import log
 from dataset_platform.db.engine import Engine, Row
 from dataset_platform.db.errors import ErrorKind
 from dataset_platform.schema import types
 from dataset_platform.sources.pulls.key_ranges import HASH_DIGITS, SEPARATOR, KeyRanges
-from dataset_platform.sources.sql.reader import ResultColumn
+from dataset_platform.sources.sql.reader import ResultColumn, Select
 from dataset_platform.store.ledger.fingerprints import digest
 
 _RANGE_COUNT = 4096
@@ -31,10 +30,6 @@ _MAX_LIST_LENGTH = 1000
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _NO_ROW = "1 = 0"
 _PRIME = 2**31 - 1
-
-
-def _value_sql(column: ResultColumn, engine: Engine) -> str:
-    return column.template.format(engine.quote(column.name))
 
 
 def _postgres_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
@@ -64,7 +59,7 @@ def _mysql_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
     """Text and bytes are hashed one by one, since they may be long and in any character set."""
 
     def as_ascii(column: ResultColumn) -> str:
-        value = _value_sql(column, engine)
+        value = column.value_sql(engine)
         is_string = column.is_text or column.source.arrow_type == pa.binary()
         return f"sha2(cast({value} as binary), 256)" if is_string else f"cast({value} as char)"
 
@@ -73,18 +68,18 @@ def _mysql_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
 
 
 def _sql_server_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
-    values = ", ".join(f"{_value_sql(column, engine)} AS c{position}" for position, column in enumerate(columns))
+    values = ", ".join(f"{column.value_sql(engine)} AS c{position}" for position, column in enumerate(columns))
     row_hash = f"HASHBYTES('SHA2_256', (SELECT {values} FOR JSON PATH))"
     return f"CAST(CAST(SUBSTRING({row_hash}, 1, 7) AS BIGINT) AS DECIMAL(38, 0))"
 
 
 def _oracle_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
-    values = " || ',' || ".join(f"RAWTOHEX(STANDARD_HASH({_value_sql(column, engine)}, 'SHA1'))" for column in columns)
+    values = " || ',' || ".join(f"RAWTOHEX(STANDARD_HASH({column.value_sql(engine)}, 'SHA1'))" for column in columns)
     return f"TO_NUMBER(SUBSTR(RAWTOHEX(STANDARD_HASH({values}, 'SHA1')), 1, 15), '{'X' * 15}')"
 
 
 def _snowflake_row_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
-    return f"HASH({', '.join(_value_sql(column, engine) for column in columns)})"
+    return f"HASH({', '.join(column.value_sql(engine) for column in columns)})"
 
 
 def _sqlite_cursor_hash(columns: Sequence[ResultColumn], engine: Engine) -> str:
@@ -142,7 +137,7 @@ _SQLITE_CURSOR_SQL = ChecksumSql(_sqlite_cursor_hash)
 
 def take_checksums(
     engine: Engine,
-    select: exp.Select,
+    select: Select,
     columns: dict[str, ResultColumn],
     key: Sequence[str],
     hashed: Sequence[str],
@@ -160,9 +155,8 @@ def take_checksums(
     def new_ranges() -> KeyRanges:
         if not key or not columns[key[0]].is_integer:
             return by_hash
-        value = _value_sql(columns[key[0]], engine)
-        bounds = select.select(exp.var(f"MIN({value})"), exp.var(f"MAX({value})"), append=False)
-        first, last = (int(bound or 0) for bound in engine.query(bounds.sql(engine.dialect))[0])
+        value = columns[key[0]].value_sql(engine)
+        first, last = (int(bound or 0) for bound in engine.query(select.sql(f"MIN({value}), MAX({value})"))[0])
         return KeyRanges((key[0],), max(_MIN_WIDTH, 2 ** ((last - first) // _RANGE_COUNT).bit_length()))
 
     by_hash = KeyRanges(tuple(key) if dialect.hash_range else (), 0)
@@ -179,7 +173,7 @@ def take_checksums(
     return None
 
 
-def sum_segments(engine: Engine, select: exp.Select, segment: str, cursor: ResultColumn) -> dict[int, tuple[int, int]]:
+def sum_segments(engine: Engine, select: Select, segment: str, cursor: ResultColumn) -> dict[int, tuple[int, int]]:
     """By the value of the SQL `segment`: the count of rows, and a checksum of the cursor, or 0 if that is refused."""
     dialect = CHECKSUM_SQL.get(engine.dialect, _SQLITE_CURSOR_SQL)
     rows = None
@@ -190,10 +184,9 @@ def sum_segments(engine: Engine, select: exp.Select, segment: str, cursor: Resul
     return {int(number): (int(count), int(total or 0)) for number, count, total in rows}
 
 
-def _sums(engine: Engine, select: exp.Select, range_id: str, row_hash: str) -> list[Row]:
+def _sums(engine: Engine, select: Select, range_id: str, row_hash: str) -> list[Row]:
     """The id, the number of rows and the sum of their hashes, for each range."""
-    rows = select.select(exp.var(f"{range_id} AS range_id"), exp.var(f"{row_hash} AS row_hash"), append=False)
-    hashed_rows = rows.sql(engine.dialect)
+    hashed_rows = select.sql(f"{range_id} AS range_id, {row_hash} AS row_hash")
     result = engine.query(f"SELECT range_id, COUNT(*), SUM(row_hash) FROM ({hashed_rows}) h GROUP BY range_id")
     return [row for row in result if row[0] is not None]
 
@@ -222,7 +215,7 @@ def _is_uneven(row_counts: Sequence[int]) -> bool:
 def range_condition(engine: Engine, ranges: KeyRanges, columns: dict[str, ResultColumn]) -> str:
     bounds = ranges.bounds() if ranges.width else []
     if bounds and len(bounds) <= _MAX_BOUNDS:
-        key = _value_sql(columns[ranges.columns[0]], engine)
+        key = columns[ranges.columns[0]].value_sql(engine)
         return " OR ".join(f"{key} BETWEEN {first} AND {last}" for first, last in bounds)
     return _is_in(_range_id_sql(engine, ranges, columns), [str(range_id) for range_id in ranges.ids])
 
@@ -241,7 +234,7 @@ def key_condition(engine: Engine, keys: pl.DataFrame, columns: dict[str, ResultC
 
 def _range_id_sql(engine: Engine, ranges: KeyRanges, columns: dict[str, ResultColumn]) -> str:
     dialect = CHECKSUM_SQL[engine.dialect]
-    values = [_value_sql(columns[name], engine) for name in ranges.columns]
+    values = [columns[name].value_sql(engine) for name in ranges.columns]
     if ranges.width:
         return f"{values[0]} - {dialect.remainder.format(values[0], ranges.width)}"
     if not values or dialect.hash_range is None:

@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from datetime import date, datetime, timedelta
 from functools import cached_property, partial
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import polars as pl
-from sqlglot import exp
 
 from dataset_platform import log
 from dataset_platform.config.models.pulls import SqlSource
-from dataset_platform.config.table_query import parse_table_query, rewrite_table_query
 from dataset_platform.db.catalog import TableRef, find_table
 from dataset_platform.db.engine import Engine, open_for_reading
 from dataset_platform.db.settings import SqlContext
@@ -21,7 +20,10 @@ from dataset_platform.sources.pulls.key_ranges import KeyRanges
 from dataset_platform.sources.pulls.options import ExtractOptions, resolve_name
 from dataset_platform.sources.pulls.row_writer import RowWriter
 from dataset_platform.sources.sql import checksums
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, SqlReader, earliest_iso_text
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, Select, SqlReader, earliest_iso_text
+
+if TYPE_CHECKING:  # slow to import, and only a source with a query needs it
+    from sqlglot import exp
 
 _READER_MODULES = {
     "postgres": "postgres",
@@ -32,7 +34,7 @@ _READER_MODULES = {
     "oracle": "oracle",
 }
 """By dialect. A module is imported on first use, like its driver."""
-_SUBQUERY_ALIAS = "q"
+_EVERY_ROW = "1 = 1"
 
 
 def discover(context: SqlContext, inside: str | None) -> list[DiscoveredObject]:
@@ -82,6 +84,8 @@ class SqlTable:
         key = self._engine.primary_key(self._table)
         aliases = set()
         if self._source.query:
+            from sqlglot import exp
+
             query = _parse_query(self._source.query, self._table, self._engine.dialect)
             aliases = {alias.alias.lower() for alias in query.find_all(exp.Alias)}
         return key if all(name in self.columns and name.lower() not in aliases for name in key) else []
@@ -93,12 +97,13 @@ class SqlTable:
         """
         assert options.since
         column = self.columns[options.resolve_cursor(list(self.columns)) or ""]
-        condition = partial(_incremental_condition, self._reader, column, include_nulls=True)
-        segment = exp.case()
-        for number, start in reversed(list(enumerate(starts))):
-            segment = segment.when("1 = 1" if start is None else condition(start), str(number))
-        skipped = self._select.where(exp.not_(condition(options.since.value)))
-        sums = checksums.sum_segments(self._engine, skipped, segment.sql(self._engine.dialect), column)
+        condition = partial(self._incremental_condition, column, include_nulls=True)
+        cases = [
+            f"WHEN {_EVERY_ROW if start is None else condition(start)} THEN {number}"
+            for number, start in reversed(list(enumerate(starts)))
+        ]
+        skipped = self._select.where(f"NOT ({condition(options.since.value)})")
+        sums = checksums.sum_segments(self._engine, skipped, f"CASE {' '.join(cases)} END", column)
         return [sums.get(number, (0, 0)) for number in range(len(starts))]
 
     def pull(self, options: ExtractOptions, writer: RowWriter) -> None:
@@ -108,21 +113,21 @@ class SqlTable:
         columns = [column for column in self._described if options.columns is None or column.name in options.columns]
         cursor = options.resolve_cursor(list(self.columns))
         writer.cursor_is_unique = cursor is not None and self.primary_key == [cursor]
-        conditions: list[exp.Expr] = []
+        conditions: list[str] = []
         if options.since and cursor:
             start = options.since.value
             include_nulls = options.include_null_cursors
-            conditions.append(
-                _incremental_condition(self._reader, self.columns[cursor], start, include_nulls=include_nulls)
-            )
+            conditions.append(self._incremental_condition(self.columns[cursor], start, include_nulls=include_nulls))
         if options.keys is not None:
-            conditions.append(exp.var(f"({checksums.key_condition(engine, options.keys, self.columns)})"))
+            conditions.append(checksums.key_condition(engine, options.keys, self.columns))
+            if len(conditions) == 1 and not options.ranges:
+                writer.expected_count = options.keys.height
         if options.ranges:
-            conditions.append(exp.var(f"({checksums.range_condition(engine, options.ranges, self.columns)})"))
+            conditions.append(checksums.range_condition(engine, options.ranges, self.columns))
         if conditions:
-            select = select.where(exp.or_(*conditions))
+            select = select.where(" OR ".join(f"({condition})" for condition in conditions))
         if options.until is not None and cursor and engine.dialect != "sqlite":  # its values may have any type
-            select = select.where(_upper_condition(self._reader, self.columns[cursor], options.until))
+            select = select.where(self._upper_condition(self.columns[cursor], options.until))
         if options.sample_rows:
             select = select.limit(options.sample_rows)
         with log.step("fetch rows", table=self._table.display_name, columns=len(columns), incremental=bool(conditions)):
@@ -134,10 +139,11 @@ class SqlTable:
         arrays = []
         for values in keys:
             name = engine.quote(values.name)
-            empty_array = f"array({self._select.select(exp.var(name), append=False).limit(0).sql(engine.dialect)})"
+            empty_array = f"array({self._select.limit(0).sql(name)})"
             elements = ('"' + values.str.replace_all(r'["\\]', r"\${0}") + '"').fill_null("NULL").str.join(",").item()
             arrays.append(f"unnest(array_cat({empty_array}, {engine.literal('{' + elements + '}')})) as {name}")
-        select = _select_all_from(f"select {', '.join(arrays)}")
+        select = Select(f"select {', '.join(arrays)}", engine.dialect)
+        writer.expected_count = keys.height
         self._reader.fetch(engine, select, [self.columns[name] for name in keys.columns], None, writer)
 
     def checksums(
@@ -149,55 +155,52 @@ class SqlTable:
         """
         return checksums.take_checksums(self._engine, self._select, self.columns, key, hashed, known)
 
+    def _upper_condition(self, column: ResultColumn, end: CursorValue) -> str:
+        """Selects at least the rows whose cursor is at or before `end`."""
+        name = self._engine.identifier_sql(column.name)
+        if not column.is_text:
+            step = timedelta(seconds=1) if isinstance(end, datetime) else timedelta(days=1)
+            return (
+                f"NOT ({self._reader.cursor_condition(name, column, end + 1 if isinstance(end, int) else end + step)})"
+            )
+        if isinstance(end, date):  # whatever the text's UTC offset
+            return f"{name} < '{(end + timedelta(days=3)).isoformat()[:10]}'"
+        return _EVERY_ROW
 
-def source_select(source: SqlSource, table: TableRef, engine: Engine) -> exp.Select:
+    def _incremental_condition(self, column: ResultColumn, start: CursorValue, *, include_nulls: bool) -> str:
+        """Selects at least the rows whose cursor is at or after `start`. The pull filters them exactly afterwards."""
+        name = self._engine.identifier_sql(column.name)
+        if not column.is_text:
+            condition = self._reader.cursor_condition(name, column, start)
+        elif isinstance(start, date):
+            condition = f"{name} >= {earliest_iso_text(start)}"
+        else:
+            return _EVERY_ROW  # text does not sort as numbers do, so all rows are needed
+        if not include_nulls:
+            return condition
+        return f"{condition} OR {name} IS NULL OR {name} = ''" if column.is_text else f"{condition} OR {name} IS NULL"
+
+
+def source_select(source: SqlSource, table: TableRef, engine: Engine) -> Select:
     """`SELECT * FROM (…) AS q` around the source's own query, or around its whole table."""
     dialect = engine.dialect
     table_sql = engine.snapshot_table_sql(table)
     if not source.query:
-        return _select_all_from(f"SELECT * FROM {table_sql}")
+        return Select(f"SELECT * FROM {table_sql}", dialect)
+    from dataset_platform.config.table_query import rewrite_table_query
+
     query = _parse_query(source.query, table, dialect)
     # The user's own text is sent, since sqlglot might write the parsed query differently.
     query_sql = rewrite_table_query(source.query, query, table_sql, dialect)
     if query.args.get("order") and not (query.args.get("limit") or query.args.get("offset")):
         query_sql += engine.capabilities.subquery_order_suffix
-    return _select_all_from(query_sql)
+    return Select(query_sql, dialect)
 
 
-def _select_all_from(query_sql: str) -> exp.Select:
-    alias = exp.TableAlias(this=exp.to_identifier(_SUBQUERY_ALIAS))
-    return exp.select("*").from_(exp.Table(this=exp.Var(this=f"({query_sql})"), alias=alias))
+def _parse_query(query: str, table: TableRef, dialect: str) -> "exp.Select":
+    from dataset_platform.config.table_query import parse_table_query
 
-
-def _parse_query(query: str, table: TableRef, dialect: str) -> exp.Select:
     try:
         return parse_table_query(query, table.full_name, dialect)
     except ValueError as error:
         raise ConfigError(f"source.query {error}.") from None
-
-
-def _upper_condition(reader: SqlReader, column: ResultColumn, end: CursorValue) -> exp.Expr:
-    """Selects at least the rows whose cursor is at or before `end`."""
-    if not column.is_text:
-        step = timedelta(seconds=1) if isinstance(end, datetime) else timedelta(days=1)
-        return exp.not_(reader.cursor_condition(column, end + 1 if isinstance(end, int) else end + step))
-    if isinstance(end, date):  # whatever the text's UTC offset
-        return column.reference < exp.Literal.string((end + timedelta(days=3)).isoformat()[:10])
-    return exp.Literal.number(1).eq(1)
-
-
-def _incremental_condition(
-    reader: SqlReader, column: ResultColumn, start: CursorValue, *, include_nulls: bool
-) -> exp.Expr:
-    """Selects at least the rows whose cursor is at or after `start`. The pull filters them exactly afterwards."""
-    if not column.is_text:
-        condition = reader.cursor_condition(column, start)
-    elif isinstance(start, date):
-        condition = column.reference >= earliest_iso_text(start)
-    else:
-        return exp.Literal.number(1).eq(1)  # text does not sort as numbers do, so all rows are needed
-    if not include_nulls:
-        return condition
-    if column.is_text:
-        return exp.or_(condition, column.reference.is_(exp.null()), column.reference.eq(""))
-    return exp.or_(condition, column.reference.is_(exp.null()))

@@ -5,13 +5,12 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 from pymysql.constants import FIELD_TYPE, FLAG
-from sqlglot import exp
 
 from dataset_platform.db.mysql import MySqlEngine
 from dataset_platform.schema import types
 from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, select_sql
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, Select, select_sql
 
 _BINARY_CHARSET = 63
 _SMALL_INTEGERS = (FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.INT24, FIELD_TYPE.YEAR)
@@ -34,26 +33,26 @@ _TRUNCATION_WARNINGS = (1260, 1301)
 """GROUP_CONCAT truncated its result, or a function gave null for a result over max_allowed_packet."""
 
 
-def describe_result(engine: MySqlEngine, select: exp.Select) -> list[ResultColumn]:
+def describe_result(engine: MySqlEngine, select: Select) -> list[ResultColumn]:
     return [
         ResultColumn(_source_column(field), template=_TEMPLATES.get(field.type_code, "{0}"))
-        for field in engine.result_fields(select.limit(0).sql(engine.dialect))
+        for field in engine.result_fields(select.limit(0).sql())
     ]
 
 
-def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
+def cursor_condition(name_sql: str, column: ResultColumn, start: CursorValue) -> str:
     if isinstance(start, int):
-        return column.reference >= exp.Literal.number(start)
-    is_zero_date = column.reference < exp.Literal.string("0001-01-01")
-    return exp.or_(column.reference >= exp.Literal.string(str(start).removesuffix("+00:00")), is_zero_date)
+        return f"{name_sql} >= {start}"
+    is_zero_date = f"{name_sql} < '0001-01-01'"
+    return f"{name_sql} >= '{str(start).removesuffix('+00:00')}' OR {is_zero_date}"
 
 
 def fetch(
-    engine: MySqlEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+    engine: MySqlEngine, select: Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
 ) -> None:
     """Refuses a result in which the server has silently truncated a value."""
     writer.start([column.source for column in columns], cursor)
-    for batch in engine.fetch_batches(select_sql(select, columns, engine.dialect)):
+    for batch in engine.fetch_batches(select_sql(engine, select, columns)):
         writer.write([_convert(values, column, writer) for values, column in zip(batch, columns, strict=True)])
     if any(int(code) in _TRUNCATION_WARNINGS for _, code, _ in engine.query("show warnings")):
         fix = "Make the values of source.query shorter, or raise max_allowed_packet at the server."

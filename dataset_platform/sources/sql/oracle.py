@@ -7,7 +7,6 @@ from typing import Any
 
 import oracledb
 import pyarrow as pa
-from sqlglot import exp
 
 from dataset_platform.db.engine import column_batches
 from dataset_platform.db.oracle import OracleEngine
@@ -15,7 +14,7 @@ from dataset_platform.errors import SourceError
 from dataset_platform.schema import types
 from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, select_sql
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, Select, select_sql
 
 _ARROW_TYPES = {
     "BOOLEAN": pa.bool_(),
@@ -51,8 +50,8 @@ _FLOATING_SCALE = -127
 _MAX_LONG_DIGITS = 18
 
 
-def describe_result(engine: OracleEngine, select: exp.Select) -> list[ResultColumn]:
-    engine.execute(select.where("1 = 0").sql(engine.dialect))
+def describe_result(engine: OracleEngine, select: Select) -> list[ResultColumn]:
+    engine.execute(select.where("1 = 0").sql())
     columns = []
     for field in engine.cursor.description:
         type_name = "JSON" if field.is_oson else field.type_code.name.removeprefix("DB_TYPE_")
@@ -60,19 +59,19 @@ def describe_result(engine: OracleEngine, select: exp.Select) -> list[ResultColu
     return columns
 
 
-def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
-    return column.reference >= exp.var(cursor_literal(column.database_type, start))
+def cursor_condition(name_sql: str, column: ResultColumn, start: CursorValue) -> str:
+    return f"{name_sql} >= {cursor_literal(column.database_type, start)}"
 
 
 def fetch(
-    engine: OracleEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+    engine: OracleEngine, select: Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
 ) -> None:
     writer.start([column.source for column in columns], cursor)
     has_large_values = any(column.database_type.endswith(_LARGE_TYPE_ENDINGS) for column in columns)
     with engine.connection.cursor() as rows:
         rows.arraysize = _LARGE_ROWS_PER_ROUND_TRIP if has_large_values else _ROWS_PER_ROUND_TRIP
         rows.outputtypehandler = _fetch_unconverted
-        rows.execute(select_sql(limit_by_rownum(select), columns, engine.dialect))
+        rows.execute(select_sql(engine, select, columns))
         for batch in column_batches(rows):
             writer.write([_numbers_as_text(values, column) for values, column in zip(batch, columns, strict=True)])
 
@@ -98,13 +97,6 @@ def result_column(name: str, type_name: str, precision: int | None, scale: int |
         )
     logical_type, template = _TEXT_TEMPLATES[type_name]
     return ResultColumn(SourceColumn(name, logical_type=logical_type), type_name, template)
-
-
-def limit_by_rownum(select: exp.Select) -> exp.Select:
-    """Oracle refuses FETCH FIRST in a query that has a LONG column."""
-    unlimited = select.copy()
-    limit = unlimited.args.pop("limit", None)
-    return unlimited.where(exp.var("ROWNUM") <= limit.expression) if limit else select
 
 
 def cursor_literal(type_name: str, value: CursorValue) -> str:

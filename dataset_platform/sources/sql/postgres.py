@@ -4,14 +4,13 @@ from datetime import datetime
 
 import polars as pl
 import pyarrow as pa
-from sqlglot import exp
 
-from dataset_platform.db.postgres import PostgresEngine
+from dataset_platform.db.postgres import NEGATIVE_INFINITY, PostgresEngine
 from dataset_platform.schema import types
 from dataset_platform.schema.types import ColumnType
 from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
-from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, select_sql
+from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn, as_series
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, Select, select_sql
 
 _ARROW_TYPES = {
     "bool": pa.bool_(),
@@ -42,45 +41,38 @@ _ELEMENT_TYPES = {
 }
 _AS_TEXT = "cast({0} as text)"
 _TYPE_NAMES_QUERY = "select oid, typname, typcategory = 'A' from pg_type where oid = any(%s)"
-_EPOCH_DAYS = 10_957
-"""From 1970-01-01 to 2000-01-01, which is PostgreSQL's epoch."""
-_MICROSECONDS_PER_DAY = 86_400_000_000
+_MAX_SMALL_ROWS = 2_000
 
 
-def describe_result(engine: PostgresEngine, select: exp.Select) -> list[ResultColumn]:
+def describe_result(engine: PostgresEngine, select: Select) -> list[ResultColumn]:
     """Asks psycopg2, since ADBC does not report types exactly."""
-    fields = engine.lock_for_reading(select.limit(0).sql(engine.dialect))
+    fields = engine.lock_for_reading(select.limit(0).sql())
     type_rows = engine.query(_TYPE_NAMES_QUERY, [[field.type_code for field in fields]])
     type_names = {oid: name if is_array else name.lstrip(_ARRAY_PREFIX) for oid, name, is_array in type_rows}
     return [result_column(field.name, type_names[field.type_code], field.precision, field.scale) for field in fields]
 
 
-def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
-    if isinstance(start, int):
-        return column.reference >= exp.Literal.number(start)
-    return column.reference >= exp.Literal.string(start.isoformat())
+def cursor_condition(name_sql: str, column: ResultColumn, start: CursorValue) -> str:
+    return f"{name_sql} >= {start}" if isinstance(start, int) else f"{name_sql} >= '{start.isoformat()}'"
 
 
 def fetch(
-    engine: PostgresEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+    engine: PostgresEngine, select: Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
 ) -> None:
     writer.start([column.source for column in columns], cursor)
-    with engine.arrow_batches(select_sql(select, columns, engine.dialect)) as batches:
+    is_small = writer.expected_count is not None and writer.expected_count <= _MAX_SMALL_ROWS
+    with engine.arrow_batches(select_sql(engine, select, columns), is_small=is_small) as batches:
         for batch in batches:
             pairs = zip(batch.columns, columns, strict=True)
             writer.write([_replace_infinity(values, column, writer) for values, column in pairs])
 
 
 def _replace_infinity(values: pa.Array, column: ResultColumn, writer: RowWriter) -> pa.Array | pl.Series:
-    """Infinity is stored as an end of the integer range, which overflows when ADBC adds the epoch."""
     if not pa.types.is_temporal(values.type):
         return values
-    if values.type == pa.date32():
-        negative_infinity = _EPOCH_DAYS - 2**31
-    else:
-        negative_infinity = _EPOCH_DAYS * _MICROSECONDS_PER_DAY - 2**63
+    negative_infinity = NEGATIVE_INFINITY["date" if values.type == pa.date32() else "timestamp"]
     infinities = [negative_infinity - 1, negative_infinity]
-    times = pl.Series(values)
+    times = as_series(values)
     if not times.to_physical().is_in(infinities).any():
         return values
     writer.note(f"In {column.name}, infinity was read as the end of the year 9999, and -infinity as the year 1.")

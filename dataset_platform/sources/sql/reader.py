@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from typing import Any, Protocol
 
-import polars as pl
 import pyarrow as pa
-from sqlglot import exp
 
+from dataset_platform.db.engine import Engine
 from dataset_platform.schema.dtypes import column_type_of
 from dataset_platform.schema.types import STRING, UNKNOWN, ColumnType
-from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
+from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn, as_series
 
 CursorValue = int | date
 """A datetime is a date too."""
@@ -48,37 +47,64 @@ class ResultColumn:
         """The type that the database declares, as ours. None if only the values can tell."""
         if self.source.logical_type == UNKNOWN:
             return STRING if re.search("CHAR|CLOB|TEXT", self.database_type) else None
-        return self.source.logical_type or column_type_of(pl.Series(pa.array([], self.source.arrow_type)).dtype)
+        return self.source.logical_type or column_type_of(as_series(pa.array([], self.source.arrow_type)).dtype)
 
-    @property
-    def reference(self) -> exp.Column:
-        return exp.column(self.name, quoted=True)
+    def value_sql(self, engine: Engine) -> str:
+        return self.template.format(engine.identifier_sql(self.name))
+
+
+@dataclass(frozen=True)
+class Select:
+    """`SELECT … FROM (inner_sql) AS q`, with a pull's conditions."""
+
+    inner_sql: str
+    dialect: str
+    conditions: tuple[str, ...] = ()
+    max_rows: int | None = None
+
+    def where(self, condition: str) -> "Select":
+        return replace(self, conditions=(*self.conditions, condition))
+
+    def limit(self, rows: int) -> "Select":
+        return replace(self, max_rows=rows)
+
+    def sql(self, columns_sql: str = "*") -> str:
+        conditions = [f"({condition})" for condition in self.conditions]
+        top = ""
+        limit = ""
+        if self.max_rows is not None:
+            if self.dialect == "oracle":  # it refuses FETCH FIRST in a query that has a LONG column
+                conditions.append(f"ROWNUM <= {self.max_rows}")
+            elif self.dialect == "tsql":
+                top = f"TOP {self.max_rows} "
+            else:
+                limit = f" LIMIT {self.max_rows}"
+        alias = "q" if self.dialect == "oracle" else "AS q"
+        where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+        return f"SELECT {top}{columns_sql} FROM ({self.inner_sql}) {alias}{where}{limit}"
 
 
 class SqlReader(Protocol):
-    """The functions of one database's module. `engine` is that database's, and `select` is `SELECT * FROM (…) AS q`."""
+    """The functions of one database's module. `engine` is that database's."""
 
-    def describe_result(self, engine: Any, select: exp.Select, /) -> list[ResultColumn]:
+    def describe_result(self, engine: Any, select: Select, /) -> list[ResultColumn]:
         """The columns that the query would give, without reading its rows."""
 
-    def cursor_condition(self, column: ResultColumn, start: CursorValue, /) -> exp.Expr:
+    def cursor_condition(self, name_sql: str, column: ResultColumn, start: CursorValue, /) -> str:
         """The condition that a column which is not text is at or after `start`. It may let earlier rows through."""
 
     def fetch(
-        self, engine: Any, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter, /
+        self, engine: Any, select: Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter, /
     ) -> None:
         """Start the writer, and stream the query's rows into it."""
 
 
-def select_sql(select: exp.Select, columns: Iterable[ResultColumn], dialect: str) -> str:
+def select_sql(engine: Engine, select: Select, columns: Iterable[ResultColumn]) -> str:
     """The query, with each column selected through its template and under its own name."""
-    expressions = [
-        exp.var(column.template.format(column.reference.sql(dialect))).as_(column.name, quoted=True)
-        for column in columns
-    ]
-    return select.select(*expressions, append=False).sql(dialect)
+    values = (f"{column.value_sql(engine)} AS {engine.identifier_sql(column.name)}" for column in columns)
+    return select.sql(", ".join(values))
 
 
-def earliest_iso_text(start: date) -> exp.Literal:
-    """A date that sorts before the ISO text of any time from `start` on, whatever its UTC offset."""
-    return exp.Literal.string((start - timedelta(days=2)).isoformat()[:10])
+def earliest_iso_text(start: date) -> str:
+    """The literal of a date that sorts before the ISO text of any time from `start` on, whatever its UTC offset."""
+    return f"'{(start - timedelta(days=2)).isoformat()[:10]}'"

@@ -5,13 +5,12 @@ from typing import Any
 
 import pyarrow as pa
 from snowflake.connector.constants import FIELD_ID_TO_NAME
-from sqlglot import exp
 
 from dataset_platform.db.snowflake import SnowflakeEngine
 from dataset_platform.schema import types
 from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, select_sql
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, Select, select_sql
 
 _ARROW_TYPES = {
     "BOOLEAN": pa.bool_(),
@@ -38,25 +37,25 @@ Timestamps are among them because the driver fails on nanoseconds in the year 99
 _MAX_LONG_DIGITS = 18
 
 
-def describe_result(engine: SnowflakeEngine, select: exp.Select) -> list[ResultColumn]:
-    return [_result_column(field) for field in engine.result_fields(select.sql(engine.dialect))]
+def describe_result(engine: SnowflakeEngine, select: Select) -> list[ResultColumn]:
+    return [_result_column(field) for field in engine.result_fields(select.sql())]
 
 
-def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
+def cursor_condition(name_sql: str, column: ResultColumn, start: CursorValue) -> str:
     if isinstance(start, int):
-        return column.reference >= exp.Literal.number(start)
-    sql_type = "date"
+        return f"{name_sql} >= {start}"
+    sql_type = "DATE"
     if isinstance(start, datetime):
-        sql_type = "timestamptz" if start.tzinfo else "timestampntz"
-    return column.reference >= exp.cast(exp.Literal.string(start.isoformat()), sql_type)
+        sql_type = "TIMESTAMPTZ" if start.tzinfo else "TIMESTAMPNTZ"
+    return f"{name_sql} >= CAST('{start.isoformat()}' AS {sql_type})"
 
 
 def fetch(
-    engine: SnowflakeEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+    engine: SnowflakeEngine, select: Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
 ) -> None:
     """Checks that as many rows arrive as Snowflake announced."""
     writer.start([column.source for column in columns], cursor)
-    expected_rows = engine.execute(select_sql(select, columns, engine.dialect))
+    expected_rows = engine.execute(select_sql(engine, select, columns))
     # The driver's fetch_arrow_batches fails when the width of integers changes between chunks.
     for chunk in engine.cursor.get_result_batches() or ():
         batch = chunk.to_arrow(engine.connection, number_to_decimal=True).columns

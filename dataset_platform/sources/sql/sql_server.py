@@ -3,12 +3,11 @@
 from datetime import datetime
 
 import pyarrow as pa
-from sqlglot import exp
 
 from dataset_platform.db.sql_server import SqlServerEngine
 from dataset_platform.schema import types
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, select_sql
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, Select, select_sql
 
 _ARROW_TYPES = {
     "bit": pa.bool_(),
@@ -44,9 +43,9 @@ _TEXT_TEMPLATES: dict[str, tuple[types.ColumnType | None, str]] = {
 """The types that are selected as text: the type that the text spells, and the SQL. Styles 23 and 126 are ISO 8601."""
 
 
-def describe_result(engine: SqlServerEngine, select: exp.Select) -> list[ResultColumn]:
+def describe_result(engine: SqlServerEngine, select: Select) -> list[ResultColumn]:
     """Asks the server, since the driver cannot tell money from decimal, or a rowversion from bytes."""
-    query_literal = "N" + engine.literal(select.sql(engine.dialect))
+    query_literal = "N" + engine.literal(select.sql())
     engine.execute(f"EXEC sys.sp_describe_first_result_set {query_literal}")
     columns = []
     for field in engine.cursor.fetchall():
@@ -57,17 +56,17 @@ def describe_result(engine: SqlServerEngine, select: exp.Select) -> list[ResultC
     return columns
 
 
-def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
-    return column.reference >= exp.var(cursor_literal(column.database_type, start))
+def cursor_condition(name_sql: str, column: ResultColumn, start: CursorValue) -> str:
+    return f"{name_sql} >= {cursor_literal(column.database_type, start)}"
 
 
 def fetch(
-    engine: SqlServerEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+    engine: SqlServerEngine, select: Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
 ) -> None:
     writer.start([column.source for column in columns], cursor)
     if any(column.name == cursor and column.database_type == _ROWVERSION for column in columns):
         writer.max_next_start = engine.min_active_rowversion
-    for batch in engine.fetch_batches(select_sql(select, columns, engine.dialect)):
+    for batch in engine.fetch_batches(select_sql(engine, select, columns)):
         writer.write(batch)
 
 

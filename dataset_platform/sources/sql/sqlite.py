@@ -6,40 +6,38 @@ from datetime import date
 from typing import Any
 
 import pyarrow as pa
-from sqlglot import exp
 
 from dataset_platform.db.sqlite import SqliteEngine
 from dataset_platform.schema import types
 from dataset_platform.sources.pulls.growing_types import DEFAULT_DECIMAL
 from dataset_platform.sources.pulls.row_writer import RowWriter, SourceColumn
-from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, earliest_iso_text, select_sql
+from dataset_platform.sources.sql.reader import CursorValue, ResultColumn, Select, earliest_iso_text, select_sql
 
 _PRECISION_AND_SCALE = re.compile(r"\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)")
 _BOOLEAN_TEXTS = {"0": "false", "1": "true"}
 _INFINITY_TEXTS = {"inf": "Infinity", "-inf": "-Infinity"}
 
 
-def describe_result(engine: SqliteEngine, select: exp.Select) -> list[ResultColumn]:
+def describe_result(engine: SqliteEngine, select: Select) -> list[ResultColumn]:
     """Their names and declarations. `fetch` infers their types from the rows that it is about to read."""
-    engine.query(select.limit(0).sql(engine.dialect))
+    engine.query(select.limit(0).sql())
     names = [field[0] for field in engine.cursor.description]
-    declared = _declared_types(engine, select.sql(engine.dialect))
+    declared = _declared_types(engine, select.sql())
     return [ResultColumn(SourceColumn(name, logical_type=types.UNKNOWN), declared.get(name, "")) for name in names]
 
 
-def cursor_condition(column: ResultColumn, start: CursorValue) -> exp.Expr:
+def cursor_condition(name_sql: str, column: ResultColumn, start: CursorValue) -> str:
     """Also selects values of the other storage class. All numbers sort before all text, even the empty string."""
-    empty_text = exp.Literal.string("")
     if isinstance(start, date):
-        return exp.or_(column.reference >= earliest_iso_text(start), column.reference <= empty_text)
-    return exp.or_(column.reference >= exp.Literal.number(start), column.reference >= empty_text)
+        return f"{name_sql} >= {earliest_iso_text(start)} OR {name_sql} <= ''"
+    return f"{name_sql} >= {start} OR {name_sql} >= ''"
 
 
 def fetch(
-    engine: SqliteEngine, select: exp.Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
+    engine: SqliteEngine, select: Select, columns: list[ResultColumn], cursor: str | None, writer: RowWriter
 ) -> None:
     """Runs the query twice in one transaction: once for the storage classes of its values, and once for its rows."""
-    sql = select_sql(select, columns, engine.dialect)
+    sql = select_sql(engine, select, columns)
     names = [column.name for column in columns]
     declared_types = _declared_types(engine, sql)
     typed_columns = [

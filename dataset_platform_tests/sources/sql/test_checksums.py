@@ -8,6 +8,7 @@ import sqlglot
 from sqlglot import exp
 
 from dataset_platform.sources.sql import checksums, oracle, sql_server
+from dataset_platform.sources.sql.reader import Select
 
 COLUMNS = {
     "tsql": [
@@ -24,10 +25,14 @@ COLUMNS = {
 
 
 def engine_of(dialect, query=None):
+    def quote(name):
+        return exp.to_identifier(name, quoted=True).sql(dialect)
+
     return SimpleNamespace(
         dialect=dialect,
         driver_errors=(),
-        quote=lambda name: exp.to_identifier(name, quoted=True).sql(dialect),
+        quote=quote,
+        identifier_sql=quote,
         literal=lambda text: exp.Literal.string(text).sql(dialect),
         query=query,
     )
@@ -40,7 +45,7 @@ def test_the_statements_parse_and_ranges_suit_the_span_of_the_keys(dialect):
         return [(1, 5_000_000)] if "MIN(" in sql else [(0, 7, 99), (2048, 7, 98)]
 
     columns = {column.name: column for column in COLUMNS[dialect]}
-    select = exp.select("*").from_("t")
+    select = Select("SELECT * FROM t", dialect)
     ranges, digests = checksums.take_checksums(engine_of(dialect, query), select, columns, ["id"], list(columns), None)
     assert (ranges.width, list(digests), len(set(digests.values()))) == (2048, [0, 2048], 2)
 

@@ -53,9 +53,10 @@ def failure_of(project, url, **settings):
     return project.refresh_fails()
 
 
-def select_from(table, engine_class, query=None):
+def statement_for(table, engine_class, column, query=None, limit=None):
     source = SqlSource(type="sql", connection="c", table=table.name, query=query)
-    return source_select(source, table, engine_class(context=None, url=None, is_read_only=True))
+    engine = engine_class(context=None, url=None, is_read_only=True)
+    return select_sql(engine, source_select(source, table, engine).limit(limit), [column])
 
 
 def type_of(column):
@@ -205,22 +206,21 @@ def test_the_text_that_the_statements_ask_for_loads_as_its_type(project, sqlite,
 
 
 def test_sql_server_gets_top_and_bracketed_names():
-    select = select_from(TableRef("dbo", "Or]ders"), SqlServerEngine).limit(5)
-    assert select_sql(select, [ResultColumn(SourceColumn("a]{b}"), template="CAST({0} AS BIGINT)")], "tsql") == (
+    column = ResultColumn(SourceColumn("a]{b}"), template="CAST({0} AS BIGINT)")
+    assert statement_for(TableRef("dbo", "Or]ders"), SqlServerEngine, column, limit=5) == (
         "SELECT TOP 5 CAST([a]]{b}] AS BIGINT) AS [a]]{b}] FROM (SELECT * FROM [dbo].[Or]]ders]) AS q"
     )
 
 
 def test_sql_server_gets_an_ordered_query_that_it_accepts_as_a_subquery():
     query = "select id, name from orders where name = N'Zoë' order by id desc"
-    select = select_from(TableRef("dbo", "orders"), SqlServerEngine, query)
-    statement = select_sql(select, [ResultColumn(SourceColumn("id"))], "tsql")
+    statement = statement_for(TableRef("dbo", "orders"), SqlServerEngine, ResultColumn(SourceColumn("id")), query)
     assert "from [dbo].[orders] where name = N'Zoë' order by id desc OFFSET 0 ROWS) AS q" in statement
 
 
 def test_oracle_gets_no_as_before_a_table_alias_and_no_fetch_first_of_ours():
-    select = select_from(TableRef("SHOP", "ORDERS"), OracleEngine, "select id from orders order by id").limit(5)
-    assert select_sql(oracle.limit_by_rownum(select), [ResultColumn(SourceColumn("ID"))], "oracle") == (
+    query = "select id from orders order by id"
+    assert statement_for(TableRef("SHOP", "ORDERS"), OracleEngine, ResultColumn(SourceColumn("ID")), query, 5) == (
         'SELECT "ID" AS "ID" FROM (select id from "SHOP"."ORDERS" order by id) q WHERE ROWNUM <= 5'
     )
 
