@@ -13,7 +13,10 @@ def to_polars(batch: pa.RecordBatch | pa.Table) -> pl.DataFrame:
     # converts the values of each dictionary, and the second decodes it.
     encoded = polars_compatible_schema(batch.schema, keeps_view_dictionaries=True)
     decoded = polars_compatible_schema(batch.schema)
-    return pl.DataFrame(batch.rename_columns(decoded.names).cast(encoded).cast(decoded))
+    batch = batch.rename_columns(decoded.names)
+    if batch.schema.types == decoded.types:  # the first cast would import PyArrow's compute functions
+        return pl.DataFrame(batch)
+    return pl.DataFrame(batch.cast(encoded).cast(decoded))
 
 
 def polars_compatible_schema(schema: pa.Schema, *, keeps_view_dictionaries: bool = False) -> pa.Schema:
