@@ -456,7 +456,7 @@ def _describe_column(
     return ColumnDescription(name, declared_type, base_type, dtype, is_nullable, is_generated, max_length)
 
 
-def _parse_date(text: str | None, _cursor: object = None) -> int | None:
+def _parse_date(text: Any, _cursor: object = None) -> int | None:
     """Days since 1970, as ADBC gives them. Python's own dates end at the years 1 and 9999."""
     if text is None:
         return None
@@ -467,7 +467,7 @@ def _parse_date(text: str | None, _cursor: object = None) -> int | None:
     return (date(2000 + year, month, day) - date(1970, 1, 1)).days + (cycles - 5) * _DAYS_IN_400_YEARS
 
 
-def _parse_timestamp(text: str | None, _cursor: object) -> int | None:
+def _parse_timestamp(text: Any, _cursor: object) -> int | None:
     """Microseconds since 1970, as ADBC gives them. The session's time zone is UTC."""
     if text is None:
         return None

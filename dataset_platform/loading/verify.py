@@ -16,7 +16,7 @@ from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.cursor_floor import cursor_floor
 from dataset_platform.loading.deliveries.fetching import all_rows_options, pulled_source, read_source
 from dataset_platform.loading.deliveries.keyless import match_rows
-from dataset_platform.loading.deliveries.left_out_keys import count_missed
+from dataset_platform.loading.deliveries.left_out_keys import check_none_was_missed
 from dataset_platform.loading.deliveries.reconciliation import compare
 from dataset_platform.loading.deliveries.source_schema import conform_leniently, invalid_positions, valid_positions
 from dataset_platform.loading.deliveries.verification import can_compare, has_stored_keys
@@ -83,12 +83,11 @@ def verify(dataset: DatasetSpec, request: LoadRequest) -> Verification:
 def _compare_by_key(context: LoadContext, pull: RowWriter) -> Verification:
     differences = compare(context, pull)
     key = context.config.key
-    missing = _summary(differences.missing.select(key))
-    missing.count += count_missed(context, differences.left_out, differences.blocked_count)
+    check_none_was_missed(context, differences.left_out, differences.blocked_count)
     return Verification(
         dataset=context.dataset.id,
         source_rows=pull.count,
-        missing=missing,
+        missing=_summary(differences.missing.select(key)),
         changed=_summary(differences.changed.select(key)),
         deleted=_summary(differences.gone),
     )

@@ -8,15 +8,18 @@ import math
 
 import polars as pl
 
+from dataset_platform.errors import Advice, PlatformError
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries.cursor_floor import column_settings, deleted_batches, erased_up_to
 from dataset_platform.sources.pulls.increment import row_hashes
 from dataset_platform.store.ledger.fingerprints import digest
 from dataset_platform.store.ledger.state import OVERLAP_ROWS_SCHEMA
 from dataset_platform.store.reports.report_store import ReportStore
+from dataset_platform.text import counted
 
 IS_LEFT_OUT_KEY = pl.col("count") == 0
 """Selects the record's rows among the overlap rows."""
+START_OVER = Advice("full", "To load them all, repeat any erasure of this dataset. Then, to start over")
 
 
 def stored_record(context: LoadContext) -> pl.DataFrame | None:
@@ -39,8 +42,18 @@ def is_recorded(keys: pl.DataFrame, record: pl.DataFrame) -> pl.Series:
     return _hashes(keys).is_in(record["hash"].implode())
 
 
-def count_missed(context: LoadContext, keys: pl.DataFrame, blocked_count: int) -> int:
-    """How many more of these missing keys there are than rows have left. Blocked rows account for erased ones."""
+def check_none_was_missed(context: LoadContext, keys: pl.DataFrame, blocked_count: int) -> None:
+    """Before there is a record, raise PlatformError if more keys are missing than rows have left."""
+    if missed := _count_missed(context, keys, blocked_count):
+        raise PlatformError(
+            f"The table lacks {counted(keys.height, 'row')} behind the cursor, which missed at least {missed:,} of "
+            "them. Nothing tells those from the rows of a deleted batch, or of an erasure that blocked no keys.",
+            advice=[START_OVER, Advice("force", "To go on without them", "use refresh --force")],
+        )
+
+
+def _count_missed(context: LoadContext, keys: pl.DataFrame, blocked_count: int) -> int:
+    """The source's rows that the blocklist keeps out account for erased ones."""
     if keys.is_empty():
         return 0
     ledger = context.pending.base.ledger

@@ -17,7 +17,7 @@ from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.fields import parse_duration
 from dataset_platform.conform.mapping import map_headers
 from dataset_platform.conform.widening import cast_keys
-from dataset_platform.errors import Advice, PlatformError, Rejected
+from dataset_platform.errors import Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.deliveries import left_out_keys, range_checksums
 from dataset_platform.loading.deliveries.cursor_floor import erased_up_to
@@ -287,14 +287,8 @@ class Verifier:
 
     def _record_left_out(self, keys: pl.DataFrame, blocked_count: int) -> None:
         context = self._context
-        missed = left_out_keys.count_missed(context, keys, blocked_count)
-        start_over = Advice("full", "To load them all, repeat any erasure of this dataset. Then, to start over")
-        if missed and not context.request.force:
-            raise PlatformError(
-                f"The table lacks {counted(keys.height, 'row')} behind the cursor, which missed at least {missed:,} of "
-                "them. Nothing tells those from the rows of a deleted batch, or of an erasure that blocked no keys.",
-                advice=[start_over, Advice("force", "To go on without them")],
-            )
+        if not context.request.force:
+            left_out_keys.check_none_was_missed(context, keys, blocked_count)
         self.left_out_record = left_out_keys.new_record(context, keys)
         self._has_new_record = True
         if keys.height:
@@ -302,7 +296,7 @@ class Verifier:
                 f"Left out {counted(keys.height, 'row')} of the source, as those of a deleted batch or of an erasure "
                 "that blocked no keys."
             )
-            context.report.notes.append(Message.plain(text, advice=[start_over]))
+            context.report.notes.append(Message.plain(text, advice=[left_out_keys.START_OVER]))
 
     def _pulled_keys(self, schema: pl.Schema) -> pl.DataFrame:
         """Of the stored rows that a pull wrote last."""

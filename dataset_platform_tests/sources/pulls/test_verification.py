@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
-from dataset_platform import ConfigError
+from dataset_platform import ConfigError, PlatformError
 from dataset_platform.loading.deliveries import reconciliation, verification
 from dataset_platform.sources.pulls.key_ranges import KeyRanges
 from dataset_platform.sources.sql.connector import SqlTable
@@ -537,7 +537,8 @@ def test_more_missing_rows_than_have_left_the_table_fail_the_pull(project, datab
         project.dataset.delete_batches(project.refreshes().files[0].batch)
     remaining = ids(project)
     insert(database, (4, 2, "missed"))
-    assert project.dataset.verify().missing.count == 1
+    with pytest.raises(PlatformError, match="missed at least 1 of them"):
+        project.dataset.verify()
     assert "missed at least 1 of them" in project.refresh_fails()
     project.refreshes(force=True)
     insert(database, (5, 2, "missed later"))
