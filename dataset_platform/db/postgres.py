@@ -461,7 +461,7 @@ def _parse_date(text: Any, _cursor: object = None) -> int | None:
     if text is None:
         return None
     if text.endswith("infinity"):
-        return NEGATIVE_INFINITY["date"] - (text == "infinity")
+        return NEGATIVE_INFINITY["date"] - int(text == "infinity")
     year, month, day = map(int, text.partition(" ")[0].split("-"))
     cycles, year = divmod(1 - year if text.endswith("BC") else year, 400)
     return (date(2000 + year, month, day) - date(1970, 1, 1)).days + (cycles - 5) * _DAYS_IN_400_YEARS
@@ -472,7 +472,7 @@ def _parse_timestamp(text: Any, _cursor: object) -> int | None:
     if text is None:
         return None
     if text.endswith("infinity"):
-        return NEGATIVE_INFINITY["timestamp"] - (text == "infinity")
+        return NEGATIVE_INFINITY["timestamp"] - int(text == "infinity")
     time_of_day = datetime.fromisoformat(f"0001-01-01 {text.split()[1].removesuffix('+00')}") - datetime.min
     microseconds = (_parse_date(text) or 0) * _MICROSECONDS_PER_DAY + time_of_day // timedelta(microseconds=1)
     return (microseconds + 2**63) % 2**64 - 2**63
