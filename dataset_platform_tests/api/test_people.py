@@ -144,6 +144,7 @@ def test_a_tagged_column_stays_hidden_under_its_old_name(project):
 @pytest.mark.parametrize(
     "rare", ["ask kari@example.org", "call +47 22 86 50 00", "to DE89 3704 0044 0532 0130 00", ["kari@example.org"]]
 )
+@pytest.mark.slow
 def test_one_personal_value_that_the_sample_lacks_hides_its_column_while_it_is_there(project, rare):
     usual = ["fine"] if isinstance(rare, list) else "fine"
     rows = pl.DataFrame({"note": [usual] * 5000, "code": ["AB12-0001"] * 5000})

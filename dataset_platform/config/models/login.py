@@ -52,4 +52,4 @@ class LoginSettings(Section):
     proxy: ProxySettings = Field(default_factory=ProxySettings)
     """The headers of a proxy that logs people in."""
     session: Duration = timedelta(hours=12)
-    """How long a login lasts."""
+    """How long a login lasts, such as 8h or 7d. By default 12h."""

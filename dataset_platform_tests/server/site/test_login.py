@@ -34,6 +34,7 @@ def proxied(project):
     project.write(".env", f"DSP_PROXY_SECRET={SECRET}\n")
 
 
+@pytest.mark.slow
 def test_a_link_logs_in_one_browser_as_an_admin(project):
     project.declare(sensitivity="restricted", visibility="space")
     link = dsp(project, "login", "--url", f"{SITE}/").strip()
