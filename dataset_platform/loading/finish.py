@@ -82,7 +82,7 @@ def final_report(loader: FileLoader, expired: int, backup: Step | None = None) -
     context = loader.context
     pending = context.pending
     report = context.report.model_copy(update={"notes": list(context.report.notes), "finished_at": datetime.now(UTC)})
-    rows = sum((file.rows for file in report.files), RowCounts())
+    rows = RowCounts.total([file.rows for file in report.files])
     rows.deleted += expired
     report.rows = rows
     report.changed = pending.changes_rows or pending.changes_columns

@@ -7,6 +7,7 @@ that fails for any reason, is split until that file is found.
 """
 
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate, takewhile
 from typing import TYPE_CHECKING
 
@@ -14,11 +15,9 @@ from polars.exceptions import PanicException
 
 from dataset_platform import log
 from dataset_platform.config.fast_paths import FastPath, is_allowed
-from dataset_platform.config.models.source import Format
-from dataset_platform.errors import Rejected
 from dataset_platform.loading.delivery import LoadItem
 from dataset_platform.loading.file_loader import FileLoader
-from dataset_platform.readers.byte_source import COMPRESSED_SUFFIXES, is_pgp_message
+from dataset_platform.readers.byte_source import small_content
 from dataset_platform.sources.files.source_file import SourceFile
 
 if TYPE_CHECKING:  # a load of one file does not pay for these imports
@@ -133,33 +132,16 @@ def _read_files(loader: FileLoader, items: Sequence[LoadItem]) -> list[tuple[str
     for item in items:
         file = item.source
         assert isinstance(file, SourceFile)
-        try:
-            data = file.path.read_bytes()
-            name, content = _unpacked(file, data, loader.context.config.source.format)
+        content = None
+        with suppress(OSError):
+            data = file.take_bytes()
             if file.is_unchanged():
                 originals[file.sha256] = data
-            else:
-                content = b""
-        except (OSError, Rejected):
-            name, content = file.name, b""
-        files.append((name, content))
-        size += len(content)
+                content = small_content(file.name, data, MAX_FILE_BYTES)
+        files.append(content or (file.name, b""))
+        size += len(files[-1][1])
         if size > MAX_GROUP_BYTES:
             break
     if loader.keeps_original(items[0]):
         loader.context.pending.originals.add_contents(originals)
     return files
-
-
-def _unpacked(file: SourceFile, data: bytes, settings: Format) -> tuple[str, bytes]:
-    """No bytes for an archive, for a PGP message, and for a file that is small only while it is compressed."""
-    if is_pgp_message(data, file.name):
-        return file.name, b""
-    if not file.name.lower().endswith(COMPRESSED_SUFFIXES):
-        return file.name, data
-    content, *others = file.contents(settings)
-    if others or content.member:
-        return file.name, b""
-    with content.open() as stream:
-        data = stream.read(MAX_FILE_BYTES + 1)
-        return content.name, b"" if len(data) > MAX_FILE_BYTES or stream.read(1) else data

@@ -70,7 +70,6 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".zst": _open_zstd,
     ".zstd": _open_zstd,
 }
-COMPRESSED_SUFFIXES = (".zip", *_DECOMPRESSORS)
 
 
 @dataclass(frozen=True)
@@ -100,10 +99,6 @@ class ByteSource:
     @property
     def suffix(self) -> str:
         return posixpath.splitext(self.name)[1].lower()
-
-    @property
-    def is_compressed(self) -> bool:
-        return self.suffix in COMPRESSED_SUFFIXES
 
     @contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
@@ -267,6 +262,25 @@ def _decompressed(source: ByteSource, settings: Format) -> ByteSource:
     name = PurePosixPath(source.name).stem
     content = replace(source, name=name, open=open_decompressed, size=None, compression=source.suffix[1:])
     return decrypted(content, settings)
+
+
+def small_content(name: str, data: bytes, max_bytes: int) -> tuple[str, bytes] | None:
+    """The name and the bytes of a file without its compression.
+
+    None for an archive, a PGP message, a damaged file, and one that expands beyond `max_bytes`.
+    """
+    if name.lower().endswith(tuple(_DECOMPRESSORS)):
+        name, suffix = posixpath.splitext(name)
+        try:
+            with rejecting_parser_errors(_explain_unpacking_error):
+                stream = _DECOMPRESSORS[suffix.lower()](io.BytesIO(data))
+                data = stream.read(max_bytes)
+                if stream.read(1):
+                    return None
+        except Rejected:
+            return None
+    is_packed = name.lower().endswith((".zip", *_DECOMPRESSORS)) or is_pgp_message(data[:START_BYTES], name)
+    return None if is_packed else (name, data)
 
 
 def _zip_members(archive_source: ByteSource, pattern: str, settings: Format) -> list[ByteSource]:

@@ -1,6 +1,6 @@
 """Reads many small files of any format as one, so that they are conformed and written in one go.
 
-Each file is parsed by its own reader, and the chunks are put together. CSV, JSON and Parquet have a fast path that
+Each file is parsed by its own reader, and the chunks are put together. Most formats have a fast path that
 joins the files before they are parsed.
 """
 
@@ -28,6 +28,7 @@ MAX_MISFITS = 4
 _JOINERS = {
     "csv": "dataset_platform.readers.csv.multi_file",
     "json": "dataset_platform.readers.json.multi_file",
+    "xml": "dataset_platform.readers.xml.multi_file",
     "parquet": "dataset_platform.readers.parquet",
 }
 """By format, the module with its `read_joined`."""
@@ -42,9 +43,10 @@ def read_as_one(files: Sequence[NamedBytes], settings: Format, known_headers: Kn
     """
     try:
         first = in_memory(*files[0])
-        joiner = _JOINERS.get(formats.detect_format(first, settings))
+        joiner = _JOINERS.get(formats.detect_format(first, settings)) if first.size else None
         if joiner and fast_paths.is_allowed(FastPath.JOINED_FILES, settings):
-            alike = [data if settings.type or name.lower().endswith(first.suffix) else b"" for name, data in files]
+            suffix = first.suffix
+            alike = [data if name.lower().endswith(suffix) else b"" for name, data in files]
             group: FileGroup | None = import_module(joiner).read_joined(first.name, alike, settings, known_headers)
             if group:
                 return group

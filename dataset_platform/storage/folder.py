@@ -98,7 +98,7 @@ class FolderStorage:
             return True
 
 
-def sync_to_disk(path: Path) -> None:
+def sync_to_disk(path: Path | str) -> None:
     """Flush a local file, or the list of names in a local folder."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

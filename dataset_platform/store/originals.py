@@ -6,6 +6,7 @@ the late delete of a paused vacuum cannot hit a later load's copy of the same by
 After an erasure, an original is replaced by its *remainder*: the cells of the rows that were not erased.
 """
 
+import os
 import re
 import shutil
 import uuid
@@ -114,9 +115,9 @@ class StagedOriginals:
 
     def _write(self, contents: Mapping[str, bytes]) -> None:
         self._folder.mkdir(exist_ok=True)
-        paths = [self._folder / sha256 for sha256 in contents]
+        paths = [f"{self._folder}/{sha256}" for sha256 in contents]
         for path, data in zip(paths, contents.values(), strict=True):
-            path.write_bytes(data)
+            _write_new_file(path, data)
         shares = [paths[start::SYNC_THREADS] for start in range(min(SYNC_THREADS, len(paths)))]
         with ThreadPoolExecutor(SYNC_THREADS) as executor:  # only now, since each flush stalls all writing
             for task in [executor.submit(_sync_all, share) for share in shares]:
@@ -179,6 +180,16 @@ def _unique_name(sha256: str, load_id: str, version: int) -> str:
     return f"{sha256}-{load_id}-v{version}"
 
 
-def _sync_all(paths: list[Path]) -> None:
+def _write_new_file(path: str, data: bytes) -> None:
+    """With a third of the system calls of `Path.write_bytes`, each of which has to wait for the GIL again."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
+def _sync_all(paths: list[str]) -> None:
     for path in paths:
         sync_to_disk(path)

@@ -68,6 +68,7 @@ class FileDeliveries:
         files = self._files
         if self._request.files is None:
             files = sorted(files, key=lambda file: (file.modified_ns, file.name))
+        room = small_files.MAX_GROUP_BYTES if len(files) >= small_files.MIN_FILES else 0
         for file, options in zip_longest(files, self._request.file_options):
             item = FileItem(file, FileReport(name=file.name, size=file.size), options=options)
             with suppress(ItemFailed), reporting_failure(item):
@@ -78,6 +79,9 @@ class FileDeliveries:
                 if len(files) == 1 and isinstance(file, LocalFile) and file.size >= LARGE_FILE_BYTES:
                     file.hash_in_background()  # it is needed before the load only if the ledger knows the file's size
                 else:
+                    if isinstance(file, LocalFile) and 0 < file.size <= min(room, small_files.MAX_FILE_BYTES):
+                        file.hash_in_memory()  # so that the first group need not read it again
+                        room -= file.size
                     item.report.sha256 = file.sha256
                 item.decrypted = decrypted_digest(file, self._config.source.format)
             self.items.append(item)
@@ -170,6 +174,8 @@ class FileDeliveries:
         """Whether the file has new content, comes in order, and supersedes nothing."""
         if self._index.has_content_of(item):
             return False
+        if self._mode.appends and not self._config.load.supersede and not self._index.has_name_of(item):
+            return True
         try:
             self._check_in_order(item)
             return not (self._mode.appends and self._index.superseded_batches(item, force=False))

@@ -67,6 +67,9 @@ class LoadedFileIndex:
         """Whether a file with this content has been loaded or skipped, under any name."""
         return bool(self._find("content_sha256", item.content_sha256))
 
+    def has_name_of(self, item: FileItem) -> bool:
+        return bool(self._with_same_name(item))
+
     def was_processed(self, item: FileItem) -> bool:
         """Whether a load has processed this very watched file: it was only touched, or a crash left it in place."""
         file = item.source
@@ -255,8 +258,10 @@ class LoadedFileIndex:
 
     def _find(self, field: _IndexedField, value: object) -> list[LedgerEntry]:
         """The entries with this value, oldest first."""
-        self._add(self._pending.entries[self._pending_entries_indexed :])
-        self._pending_entries_indexed = len(self._pending.entries)
+        entries = self._pending.entries
+        if len(entries) != self._pending_entries_indexed:
+            self._add(entries[self._pending_entries_indexed :])
+            self._pending_entries_indexed = len(entries)
         return self._index.get((field, value), [])
 
     def _with_same_name(self, item: FileItem) -> list[LedgerEntry]:

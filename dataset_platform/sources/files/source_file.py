@@ -51,10 +51,25 @@ class SourceFile:
         self.stamp = stamp
         """Size, modification time and change time. It changes with the file, even if the modification time is kept."""
         self.size, self.modified_ns, self.changed_ns = _parse_stamp(stamp)
+        self._bytes: bytes | None = None
 
     @cached_property
     def sha256(self) -> str:
         return self.sha256_of_first(self.size)
+
+    def hash_in_memory(self) -> None:
+        """Set `sha256` of a small file, and keep the bytes for `take_bytes`."""
+        self._bytes = self.take_bytes()
+        self.sha256 = hashlib.sha256(self._bytes).hexdigest()
+
+    def take_bytes(self) -> bytes:
+        """The whole file. Bytes that `hash_in_memory` has kept are let go."""
+        data = self._bytes
+        self._bytes = None
+        if data is not None:
+            return data
+        with FileIO(self.path) as file:
+            return file.readall()
 
     def sha256_of_first(self, size: int) -> str:
         return sha256_of(self.path, size)

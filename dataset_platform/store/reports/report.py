@@ -8,6 +8,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, SkipValidation
@@ -127,7 +128,11 @@ class RowCounts(BaseModel):
     """Rows of erased people, which the dataset's blocklist kept out."""
 
     def __add__(self, other: RowCounts) -> RowCounts:
-        return RowCounts(**{name: count + getattr(other, name) for name, count in self})
+        return RowCounts.total([self, other])
+
+    @classmethod
+    def total(cls, counts: Sequence[RowCounts]) -> RowCounts:
+        return cls(**{name: sum(map(attrgetter(name), counts)) for name in cls.model_fields})
 
 
 class SchemaChange(BaseModel):
