@@ -133,7 +133,7 @@ class ConformedGroup:
         """The group's result for a file that has only some of its keys, or has them in another order."""
         target = self._target
         names = map_headers(member.headers, target.config, target.columns, target.header_mapping)
-        if names != [self._names[header] for header in member.headers]:
+        if names != [self._names[header] for header in member.headers] or self._file.columns.keys().isdisjoint(names):
             return None
         whole = self._file
         return ConformedFile(

@@ -119,15 +119,14 @@ def _load_watched_files(transaction: Transaction, loader: FileLoader) -> None:
         with log.step("find new files"):
             poll = FolderPoll(context, folder)
             files = poll.new_files()
+        context.report.files = [FileReport(name=file.name, size=file.size) for file in files]
+        transaction.workspace.save_running_report(context.report.to_bytes())
         items = _load_files(transaction, loader, files)
         with log.step("archive files"):
             poll.archive(items, transaction.report)
 
 
 def _load_files(transaction: Transaction, loader: FileLoader, files: Sequence[SourceFile]) -> list[FileItem]:
-    report = loader.context.report
-    report.files = [FileReport(name=file.name, size=file.size) for file in files]
-    transaction.workspace.save_running_report(report.to_bytes())
     source = FileDeliveries(loader, files)
     _write_and_commit(transaction, loader, source)
     return source.items

@@ -60,7 +60,7 @@ class SourceFile:
     def hash_in_memory(self) -> None:
         """Set `sha256` of a small file, and keep the bytes for `take_bytes`."""
         self._bytes = self.take_bytes()
-        self.sha256 = hashlib.sha256(self._bytes).hexdigest()
+        self.sha256 = hashlib.sha256(self._bytes[: self.size]).hexdigest()
 
     def take_bytes(self) -> bytes:
         """The whole file. Bytes that `hash_in_memory` has kept are let go."""

@@ -300,7 +300,7 @@ class Report(BaseModel):
                 "errors": [Message.plain(reason) if isinstance(reason, str) else reason],
                 "notes": [],
                 "files": files,
-                "rows": sum((file.rows for file in files), RowCounts()),
+                "rows": RowCounts.total([file.rows for file in files]),
                 "steps": [step for step in self.steps if step.name != "write"],
                 "changed": False,
                 "version": None,
