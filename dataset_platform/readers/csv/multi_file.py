@@ -5,7 +5,6 @@ heading, a total or a footnote is left to be read alone.
 """
 
 import codecs
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ import polars as pl
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Rejected
+from dataset_platform.readers.cells import empty_to_null
 from dataset_platform.readers.csv import reader
 from dataset_platform.readers.csv.dialect import DELIMITERS, CsvDialect
 from dataset_platform.readers.csv.fast_path import parse_plain_chunk
@@ -24,7 +24,7 @@ from dataset_platform.readers.layout.body import PROFILE_ROWS, TEXT_SHAPES, WEAK
 from dataset_platform.readers.layout.inner_rows import chunk_frame, repeated_headers, tables_with_inner_rows
 from dataset_platform.readers.layout.labels import names_columns
 from dataset_platform.readers.layout.totals import suspect_tables
-from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk
+from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk, SampleMismatch
 from dataset_platform.readers.text_file import is_utf8
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
 
@@ -156,22 +156,57 @@ def _examine_edges(
     bodies: Sequence[bytes], line_counts: pl.Series, dialect: CsvDialect, settings: Format, width: int
 ) -> tuple[Body, set[int]]:
     """What the first two rows and the last row of the files have in common, and the files in which one stands out."""
-    nulls = set(settings.null_values)
     quote = dialect.quote.encode()
-    records = (record.decode() for body in bodies for record in _edge_records(body, quote))
-    rows = [
-        SampleRow(0, 0, ["" if cell in nulls else cell for cell in map(str.strip, cells)])
-        for cells in csv.reader(records, delimiter=dialect.delimiter, quotechar=dialect.quote or None)
-    ]
-    body = Body(rows[: 3 * PROFILE_ROWS], width)
-    suspects = set()
-    for position, line_count in enumerate(line_counts):
-        edges = rows[3 * position : 3 * position + 3]
-        is_usual = all(len(row.cells) == width and row.cells[0] and body.fits(row) for row in edges)
-        may_be_header = is_usual and not body.shapes and names_columns(body, edges[0], WEAK)
-        if not is_usual or may_be_header or edges[-1].holds_count(line_count - 1):
+    no_row = dialect.delimiter.encode() * (width - 1) + b"\n"
+    records = [record for body in bodies for record in _edge_records(body, quote)]
+    cells = pl.read_csv(
+        b"".join([b"0" + no_row, *(no_row if record.isspace() else record for record in records)]),
+        has_header=False,
+        skip_rows=1,  # a dummy, since Polars would take some starts for compression
+        separator=dialect.delimiter,
+        quote_char=dialect.quote or None,
+        schema=dict.fromkeys(map(str, range(width)), pl.String),
+        truncate_ragged_lines=True,  # a file with a ragged row is read alone in any case
+    )
+    if cells.height != len(records):
+        raise SampleMismatch
+    cells = empty_to_null(cells.select(pl.all().str.strip_chars()), settings).fill_null("")
+    body = Body(_as_rows(cells.head(3 * PROFILE_ROWS)), width)
+
+    is_odd = cells.to_series() == ""
+    for position, column in enumerate(cells):
+        patterns = column.str.replace_many(list("123456789"), ["0"])
+        is_odd |= patterns.is_in(_unusual_cells(body, position, patterns.unique().to_list()))
+    suspects = set(is_odd.arg_true() // 3)
+
+    last_rows = cells.gather_every(3, offset=2)
+    is_near_count = ((pl.all().cast(pl.Int64, strict=False) - line_counts).abs() < 2).fill_null(False)
+    candidates = last_rows.select(pl.any_horizontal(is_near_count)).to_series().arg_true()
+    for position, row in zip(candidates, _as_rows(last_rows[candidates]), strict=True):
+        if row.holds_count(line_counts[position] - 1) and not _is_dated_record(body, row):
             suspects.add(position)
+    if not body.shapes:
+        first_rows = _as_rows(cells.gather_every(3))
+        suspects.update(position for position, row in enumerate(first_rows) if names_columns(body, row, WEAK))
     return body, suspects
+
+
+def _as_rows(cells: pl.DataFrame) -> list[SampleRow]:
+    return [SampleRow(0, 0, list(row)) for row in cells.iter_rows()]
+
+
+def _unusual_cells(body: Body, position: int, cells: list[str]) -> list[str]:
+    """Those of a column's cells that do not have its usual shape."""
+    shapes = SampleRow(0, 0, cells).shapes
+    examples = dict(zip(shapes, cells, strict=True))
+    unusual = {shape for shape, cell in examples.items() if not body.fits(SampleRow(0, 0, [""] * position + [cell]))}
+    return [cell for cell, shape in zip(cells, shapes, strict=True) if shape in unusual]
+
+
+def _is_dated_record(body: Body, row: SampleRow) -> bool:
+    """Whether a date, code or email shows that the row is data, and its first cell is no record type of a trailer."""
+    has_id = any(row.cells[at] and body.shapes.get(at, "number") != "number" for at in body.identifiers)
+    return has_id and len(row.cells[0]) > 2 and not re.fullmatch("9+", row.cells[0])
 
 
 def _edge_records(body: bytes, quote: bytes) -> tuple[bytes, bytes, bytes]:
