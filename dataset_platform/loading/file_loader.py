@@ -455,6 +455,8 @@ class FileLoader:
 
 def added_column_values(dataset: DatasetSpec, name: str, day: date, loaded_at: datetime) -> dict[str, pl.Expr]:
     """The value of each column in `source.add_columns`, for one item."""
+    if not dataset.config.source.add_columns:
+        return {}
     values = {
         "file_name": pl.lit(name),
         "file_date": pl.lit(day),

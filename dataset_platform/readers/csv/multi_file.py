@@ -27,6 +27,7 @@ from dataset_platform.readers.layout.totals import suspect_tables
 from dataset_platform.readers.parsed_file import KnownHeaders, ParsedFile, RawChunk, SampleMismatch
 from dataset_platform.readers.text_file import is_utf8
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints
+from dataset_platform.schema.columns import LINE
 
 _PLAIN_LAYOUT = {
     "header": True,
@@ -70,19 +71,22 @@ def read_joined(
     def chunks(hints: LatestHints) -> Iterator[RawChunk]:
         row_counts.clear()
         lines_in_rows.clear()
-        rows_of_last_file = None  # a file may go on in the next chunk
+        unfinished = pl.DataFrame()  # the rows of a file that goes on in the next chunk
         for chunk in read_chunks(hints):
             chunk = _without_header_line(chunk)
             rows = chunk_frame(chunk)
             positions = last_lines.search_sorted(chunk.lines)
             _count_rows(rows, positions, row_counts, lines_in_rows)
-            suspects.update(suspect_tables(body, rows, positions), tables_with_inner_rows(body, rows, positions))
             if lines := repeated_headers(chunk, joined.headers):
                 suspects.update(last_lines.search_sorted(pl.Series(lines)))
-            if len(positions):
-                if positions[0] == rows_of_last_file:
-                    suspects.add(positions[0])
-                rows_of_last_file = positions[-1]
+            if unfinished.schema == rows.schema:
+                rows = pl.concat([unfinished, rows])
+                positions = last_lines.search_sorted(rows[LINE])
+            elif unfinished.height:
+                suspects.add(last_lines.search_sorted(unfinished[LINE][0]))
+            suspects.update(suspect_tables(body, rows, positions), tables_with_inner_rows(body, rows, positions))
+            is_cut = rows.height and rows[LINE][-1] < last_lines[positions[-1]]
+            unfinished = rows.filter(positions == positions[-1]) if is_cut else pl.DataFrame()
             yield chunk
 
     @cache
@@ -136,8 +140,12 @@ def _count_rows(rows: pl.DataFrame, positions: pl.Series, row_counts: Counter[in
     counts = dict(zip(runs["value"].to_list(), runs["len"].to_list(), strict=True))
     row_counts.update(counts)
     line_counts.update(counts)
-    lines = rows[:, -1]
-    if len(lines) and pl.String in rows.dtypes:
+    lines = rows[LINE]
+    has_gaps = len(lines) and lines[-1] - lines[0] >= len(lines)
+    if not has_gaps:  # then only the last row can have line ends in its values
+        rows = rows.tail(1)
+        positions = positions.tail(1)
+    if pl.String in rows.dtypes:
         line_ends = rows.select(pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n", literal=True))).to_series()
         has_line_ends = line_ends > 0
         for position, count in zip(positions.filter(has_line_ends), line_ends.filter(has_line_ends), strict=True):
