@@ -14,7 +14,7 @@ from dataset_platform.api.caller import Caller
 from dataset_platform.api.loading import run_load
 from dataset_platform.config.models.modes import LOAD_MODES, ModeName
 from dataset_platform.config.models.platform import parse_size
-from dataset_platform.config.models.source import Format
+from dataset_platform.config.models.source import Format, validate_format
 from dataset_platform.config.project import DatasetSpec, ProjectConfig, in_dependency_order
 from dataset_platform.conform.mapping import LEAVE_OUT, MAX_NAME_LENGTH, known_columns, position_key
 from dataset_platform.errors import ConfigError, PlatformError
@@ -205,6 +205,8 @@ def set_answers(dataset: DatasetSpec, upload: StagedUpload, file: StagedFile, se
         answers = Format.model_validate(answers).model_dump(include=set(answers))
     except ValidationError:
         raise ConfigError(_NO_ANSWER) from None
+    if any(validate_format(dataset.config.with_format(answers).source.format)):
+        raise ConfigError(_NO_ANSWER)
     changed = {key for key in {*before, *answers} if before.get(key) != answers.get(key)}
     mapped = file.options.mapped if changed <= _KEYS_FOR_VALUES else {}
     file.options = replace(file.options, format=answers, mapped=mapped)

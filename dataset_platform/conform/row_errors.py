@@ -136,9 +136,9 @@ def quarantine_records(
     as_json = pl.DataFrame(columns).to_struct().struct.json_encode() if columns else pl.lit("{}")
     rows = pl.DataFrame({"line": chunk.lines.filter(is_invalid)}).with_columns(row=as_json)
     typed_names = [
-        pl.when(is_typed.filter(is_invalid)).then(pl.lit(name))
+        pl.when(is_typed).then(pl.lit(name))
         for position, name in enumerate(names)
-        if name in loaded_names and (is_typed := _typed_cells(chunk, position)) is not None
+        if name in loaded_names and (is_typed := _typed_cells(chunk, position, is_invalid)) is not None
     ]
     rows = rows.with_columns(pl.concat_str(typed_names or pl.lit(""), separator=",", ignore_nulls=True).alias(TYPED))
     loads_every_column = len(loaded_names) == len(names)
@@ -153,14 +153,17 @@ def _binary_as_base64(column: RawColumn) -> RawColumn:
     return column.bin.encode("base64") if isinstance(column, pl.Series) and column.dtype == pl.Binary else column
 
 
-def _typed_cells(chunk: RawChunk, position: int) -> pl.Series | None:
-    """Which cells of a column had a type in their file, and so follow no locale. None if none can."""
+def _typed_cells(chunk: RawChunk, position: int, is_selected: pl.Series) -> pl.Series | None:
+    """Which of the selected cells had a type in their file, and so follow no locale. None if none can."""
     column = chunk.columns[position]
     if isinstance(column, JsonScalars):
-        return column.native
-    if isinstance(column, list | JsonContainers):
-        return pl.Series([type(cell) is not str for cell in column], dtype=pl.Boolean)
-    return chunk.native.get(position) if column.dtype == pl.String else column.is_not_null()
+        return column.native.filter(is_selected)
+    if isinstance(column, JsonContainers):
+        return None
+    if isinstance(column, list):
+        return pl.Series([type(column[row]) is not str for row in is_selected.arg_true()], dtype=pl.Boolean)
+    is_typed = chunk.native.get(position) if column.dtype == pl.String else column.is_not_null()
+    return None if is_typed is None else is_typed.filter(is_selected)
 
 
 def cells_as_text(column: RawColumn, is_selected: pl.Series | None = None) -> pl.Series:

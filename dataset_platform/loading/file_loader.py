@@ -153,7 +153,7 @@ class FileLoader:
         settings = self.context.config.source.format
         originals = complete_originals(base.folder)
         for entry in base.ledger.find_entries(pl.col("batch").is_in(base.ledger.state.live_batches())):
-            if entry.is_pull:
+            if entry.is_pull or entry.file_options.correction:
                 continue
             if entry.sha256 not in originals:
                 yield None
