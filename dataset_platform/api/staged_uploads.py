@@ -197,7 +197,7 @@ def set_answers(dataset: DatasetSpec, upload: StagedUpload, file: StagedFile, se
     """Set keys of `source.format` for one file. None takes an answer back. Raises ConfigError for a wrong one."""
     before = file.options.format
     answers = {key: value for key, value in {**before, **settings}.items() if value is not None}
-    if "sheet" in before and before["sheet"] != answers.get("sheet"):  # the other answers were about that sheet
+    if before.get("sheet") != answers.get("sheet"):  # the other answers were about the sheet before
         answers = {key: value for key, value in answers.items() if key == "sheet" or before.get(key) != value}
     if not settings.keys() <= (_KEYS_FOR_VALUES if upload.is_correction else ANSWERABLE_KEYS):
         raise ConfigError(_NO_ANSWER)

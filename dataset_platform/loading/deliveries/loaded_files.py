@@ -136,9 +136,10 @@ class LoadedFileIndex:
     def check_same_part(self, item: FileItem, superseded: Sequence[int]) -> None:
         """Raise Rejected if the table would hold two sheets or tables of one file, of which an erasure keeps one."""
         wanted = item.options.format if item.options else {}
-        for entry in self._live(self._find("content_sha256", item.content_sha256) if wanted else ()):
+        for entry in self._live(self._find("content_size", item.content_size)):
             loaded = entry.file_options.format
-            if entry.batch not in superseded and any(loaded.get(key) != wanted.get(key) for key in ("sheet", "table")):
+            is_other_part = any(loaded.get(key) != wanted.get(key) for key in ("sheet", "table"))
+            if is_other_part and entry.batch not in superseded and _has_bytes_of(entry, item):
                 reason = f"was loaded in batch {entry.batch}, with another choice of sheet or table"
                 raise Rejected(Finding(reason, fix="Undo that load, or save this one as a file of its own."))
 

@@ -109,8 +109,17 @@ def test_the_chosen_file_sets_the_schema_of_a_new_table(project):
             ['Read the sheet "Feb"'],
             [("2", "6")],
         ),
+        ("a.csv", "name,n\na,1\nb,2\nTotal,3\n", ["Leave out all totals"], [("a", "1"), ("b", "2")]),
+        ("a.csv", "name,n\na,1\nb,2\nTotal,3\n", ["Leave out the rows from row 4"], [("a", "1"), ("b", "2")]),
+        ("a.csv", "a,2020\nb,2019\n", ["Row 1 is data"], [("a", "2020"), ("b", "2019")]),
+        (
+            "a.csv",
+            "k,x,y\na,1,2\nb,3,4\n\ncity,n\nOslo,1\nRome,3\n",
+            ["The table at row 5"],
+            [("Oslo", "1"), ("Rome", "3")],
+        ),
     ],
-    ids=["month first", "day first", "encoding", "sheet"],
+    ids=["month first", "day first", "encoding", "sheet", "totals", "footer", "header", "table"],
 )
 def test_what_a_file_leaves_open_is_asked_and_a_reload_gives_the_same_rows(project, name, content, answers, rows):
     client = loader(project)
@@ -122,6 +131,25 @@ def test_what_a_file_leaves_open_is_asked_and_a_reload_gives_the_same_rows(proje
     for _ in range(2):
         assert [tuple(map(str, row)) for row in project.rows()] == rows
         assert project.dataset.reload().ok
+
+
+def test_the_files_of_one_replace_each_keep_their_own_answers(project):
+    project.declare(load={"mode": "replace"})
+    client = loader(project)
+    page = send(client, {"a.csv": "id,day\n1,03/04/2025\n", "b.csv": "id,when\n2,03/04/2025\n"})
+    page = press(client, press(client, page, "The day"), "The month")
+    press(client, press(client, page, "Use these", {"column-1": "day"}, nth=1), "Load 2 files")
+    for _ in range(2):
+        assert [str(day) for _, day in project.rows()] == ["2025-04-03", "2025-03-04"]
+        assert project.dataset.reload().ok
+
+
+def test_a_table_takes_no_second_sheet_of_one_workbook(project):
+    project.declare(load={"key": "id"})
+    files = {"a.xlsx": workbook(Jan=[["id", "n"], [1, 5]], Feb=[["id", "n"], [2, 6]])}
+    client = loader(project)
+    press(client, press(client, send(client, files), 'Read the sheet "Feb"'), "Load 1 file")
+    assert "another choice of sheet" in project.refuses(files)
 
 
 def test_an_erasure_reads_a_file_with_its_answers(project):
