@@ -20,7 +20,7 @@ from dataset_platform.catalog.cache import CatalogCache
 from dataset_platform.catalog.profile import Profile, profile_table, rows_fingerprint
 from dataset_platform.catalog.rows import FilterOperator, RowFilter, RowPage, read_rows
 from dataset_platform.catalog.runs import search_runs
-from dataset_platform.catalog.search import CatalogFilter, ColumnTexts, search_catalog
+from dataset_platform.catalog.search import CatalogFilter, search_catalog
 from dataset_platform.catalog.status.finder import ProblemFinder
 from dataset_platform.catalog.status.problem import Problem
 from dataset_platform.config.project import OVERWRITES_FOLDER, DatasetSpec, ProjectConfig
@@ -49,11 +49,11 @@ class CatalogReader:
         return self._cache.entries(datasets)
 
     def search(self, datasets: Sequence[DatasetSpec], filters: CatalogFilter) -> list[DatasetSpec]:
-        def stored_columns(dataset: DatasetSpec) -> ColumnTexts:
-            (entry,) = self.entries([dataset])
-            return [(column["name"], column["label"], column["description"]) for column in entry["columns"]]
+        return search_catalog(datasets, filters, lambda found: [table.text for table in self._cache.tables(found)])
 
-        return search_catalog(datasets, filters, stored_columns)
+    def row_counts(self, datasets: Sequence[DatasetSpec]) -> list[int | None]:
+        """None for a dataset without a table. It is cheaper than `entries`."""
+        return [table.rows for table in self._cache.tables(datasets)]
 
     def runs(
         self,

@@ -6,10 +6,12 @@ value of it. The site and OData both page through tables with this module.
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import polars as pl
 
+from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.delta.data_files import ROW_GROUP_ROWS
@@ -148,7 +150,9 @@ class _SortedRows:
         while skip > MAX_SKIP_PER_PASS:
             stride = math.ceil(population / SAMPLE_ROWS)
             is_sampled = pl.col(ROW_NUMBER).hash(skip) % stride == 0
-            sample = self._sorted(pl.concat(collect(rows.filter(is_sampled)) for rows in self._between(lower, upper)))
+            sample = self._sorted(
+                pl.concat(_copied(collect(rows.filter(is_sampled))) for rows in self._between(lower, upper))
+            )
             margin = SAMPLE_MARGIN * math.sqrt((skip + limit) / stride)
             before = min(int(skip / stride - margin), sample.height) - 1
             beyond = int((skip + limit) / stride + margin) + 1
@@ -185,9 +189,9 @@ class _SortedRows:
         parts: list[pl.DataFrame] = []
         may_be_in_top = pl.lit(True)
         for rows in self._between(lower, upper):
-            parts.append(collect(rows.filter(may_be_in_top)))
-            if sum(map(len, parts)) > limit:
-                parts = [self._sorted(pl.concat(parts), limit)]
+            parts.append(_copied(self._sorted(collect(rows.filter(may_be_in_top)), limit)))
+            if sum(map(len, parts)) >= limit:
+                parts = [_copied(self._sorted(pl.concat(parts), limit))]
                 may_be_in_top = ~self._sorts_after(parts[0].tail(1))
         return self._sorted(pl.concat(parts))
 
@@ -213,6 +217,24 @@ class _SortedRows:
 
 def collect(rows: pl.LazyFrame) -> pl.DataFrame:
     return rows.collect(engine="streaming")
+
+
+def _copied(rows: pl.DataFrame) -> pl.DataFrame:
+    """A few texts taken from many keep the memory of all of them in use. A copy has only its own."""
+    return rows.with_columns(
+        pl.concat_str(name, pl.lit("")) for name, dtype in rows.schema.items() if dtype == pl.String
+    )
+
+
+@contextmanager
+def reading(snapshot: Snapshot) -> Iterator[None]:
+    """Turns a failure to read the data files into our own error, since Polars' words may quote values."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, FileNotFoundError) as error:
+        name = snapshot.folder.name
+        reason = f"The rows of {name} cannot be read ({type(error).__name__}). Try again, or see: dsp status {name}"
+        raise PlatformError(reason) from None
 
 
 def _no_numbers() -> pl.Series:

@@ -17,7 +17,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from dataset_platform import log
-from dataset_platform.catalog.numbered_table import ROW_NUMBER, NumberedTable, collect
+from dataset_platform.catalog.numbered_table import ROW_NUMBER, NumberedTable, collect, reading
 from dataset_platform.catalog.rows import display_text
 from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import Column
@@ -105,12 +105,13 @@ def profile_table(snapshot: Snapshot, progress: Callable[[str], None]) -> Profil
         stored = _StoredProfile(fingerprint=rows_fingerprint(snapshot), columns={})
         for name, column in snapshot.columns.items():
             progress(f"Profiling {name}")
-            with log.step("profile column", column=name):
+            with log.step("profile column", column=name), reading(snapshot):
                 stored.columns[name] = _count(table, column)
         with suppress(OSError, PlatformError):
             if has_table(snapshot.folder):  # a dropped table's folder must not come back
                 path.write_atomically(stored.model_dump_json().encode())
-    columns = [_with_values(table, column, stored.columns[name]) for name, column in snapshot.columns.items()]
+    with reading(snapshot):
+        columns = [_with_values(table, column, stored.columns[name]) for name, column in snapshot.columns.items()]
     return Profile(version=snapshot.version, rows=table.row_count, columns=columns)
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import polars as pl
 
-from dataset_platform.catalog.numbered_table import ROW_NUMBER, NumberedTable, SortKey
+from dataset_platform.catalog.numbered_table import ROW_NUMBER, NumberedTable, SortKey, reading
 from dataset_platform.errors import ConfigError
 from dataset_platform.schema.columns import Column
 from dataset_platform.schema.dtypes import dtype_of
@@ -68,13 +68,14 @@ def read_rows(
     conditions = [_condition(_column_named(row_filter.column, table), row_filter) for row_filter in filters]
     condition = pl.all_horizontal(conditions) if conditions else None
     sort_keys = [SortKey(_comparable(_column_named(sort, table))[0], descending)] if sort else []
-    total = table.count(condition)
-    columns = list(table.columns.values())
-    if skip >= total or not columns:
-        return RowPage(columns, [], total)
-    numbers = table.page_numbers(condition, sort_keys, skip=skip, limit=limit)
-    texts = [display_text(column) for column in columns]
-    rows = pl.concat(part.select(ROW_NUMBER, *texts) for part in table.rows_at(numbers, table.columns))
+    with reading(snapshot):
+        total = table.count(condition)
+        columns = list(table.columns.values())
+        if skip >= total or not columns:
+            return RowPage(columns, [], total)
+        numbers = table.page_numbers(condition, sort_keys, skip=skip, limit=limit)
+        texts = [display_text(column) for column in columns]
+        rows = pl.concat(part.select(ROW_NUMBER, *texts) for part in table.rows_at(numbers, table.columns))
     in_order = numbers.to_frame().join(rows, on=ROW_NUMBER, maintain_order="left")
     return RowPage(columns, in_order.drop(ROW_NUMBER).rows(), total)
 
@@ -123,6 +124,8 @@ def _condition(column: Column, row_filter: RowFilter) -> pl.Expr:
             expected += f", with at most {column_type.scale} decimals"
         raise ConfigError(f"{quoted(text)} does not fit {column.label}. Enter {expected}.") from None
     condition: pl.Expr = _COMPARISONS[row_filter.operator](values, pl.lit(value, dtype_of(column_type)))
+    if column_type.kind in ("float", "double") and row_filter.operator == "at_least":  # Polars has NaN above all
+        return condition & values.is_not_nan()
     return condition
 
 

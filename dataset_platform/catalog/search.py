@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from dataset_platform.config.models.grants import NO_SPACE
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
+from dataset_platform.schema.columns import Columns
 from dataset_platform.store.snapshot import table_to_read
 
 ATTRIBUTES: dict[str, Callable[[DatasetSpec], Iterable[str | None]]] = {
@@ -40,30 +41,51 @@ class CatalogFilter:
     """The searcher's space, if it is known. Datasets that are hidden from it do not match."""
 
 
-ColumnTexts = list[tuple[str, str | None, str | None]]
-"""The name, label and description of each column."""
+class SearchText(NamedTuple):
+    """What a search for words or a column looks at, in lower case."""
+
+    text: str
+    columns: frozenset[str]
+    """The names and labels."""
 
 
-def _stored_columns(dataset: DatasetSpec) -> ColumnTexts:
-    try:
-        return [(column.name, column.label, column.description) for column in table_to_read(dataset).columns.values()]
-    except PlatformError:  # a table that cannot be read is still found by its YAML
-        return []
+def search_text(dataset: DatasetSpec, stored_columns: Columns | None = None) -> SearchText:
+    """Without `stored_columns` it opens the table. One that cannot be read is still found by its YAML."""
+    if stored_columns is None:
+        try:
+            stored_columns = table_to_read(dataset).columns
+        except PlatformError:
+            stored_columns = {}
+    config = dataset.config
+    columns = [(name, column.label, column.description) for name, column in config.columns.items()]
+    columns += [(column.name, column.label, column.description) for column in stored_columns.values()]
+    texts = [dataset.id, config.name, config.external_label, config.description, *config.labels]
+    texts += [text for column in columns for text in column]
+    names = (text.casefold() for name, label, _ in columns for text in (name, label) if text)
+    return SearchText("\n".join(filter(None, texts)).casefold(), frozenset(names))
 
 
 def search_catalog(
     datasets: Iterable[DatasetSpec],
     query: CatalogFilter,
-    stored_columns: Callable[[DatasetSpec], ColumnTexts] = _stored_columns,
+    texts_of: Callable[[list[DatasetSpec]], Iterable[SearchText]] = lambda datasets: map(search_text, datasets),
 ) -> list[DatasetSpec]:
-    """The datasets that match. Only a search for words or a column asks for their `stored_columns`."""
-    found = [dataset for dataset in datasets if _is_visible(dataset, query)]
+    """The datasets that match. Only a search for words or a column asks for their texts, and so reads tables."""
+    found = list(datasets)
+    if (space := query.seen_from) is not None:
+        found = [dataset for dataset in found if dataset.project.access_policy.is_visible(space, dataset.id)]
     for name, values_of in ATTRIBUTES.items():
-        if wanted := getattr(query, name):
-            found = [dataset for dataset in found if _is_among(wanted, values_of(dataset))]
-    if query.words or query.column:
-        found = [dataset for dataset in found if _matches_text(dataset, query, stored_columns(dataset))]
-    return found
+        if wanted := (getattr(query, name) or "").casefold():
+            found = [dataset for dataset in found if wanted in map(str.casefold, filter(None, values_of(dataset)))]
+    words = (query.words or "").casefold().split()
+    column = (query.column or "").casefold()
+    if not words and not column:
+        return found
+    return [
+        dataset
+        for dataset, searched in zip(found, texts_of(found), strict=True)
+        if all(map(searched.text.__contains__, words)) and (not column or column in searched.columns)
+    ]
 
 
 def sorted_entries(entries: list[dict[str, Any]], key: str, *, descending: bool) -> list[dict[str, Any]]:
@@ -75,22 +97,3 @@ def sorted_entries(entries: list[dict[str, Any]], key: str, *, descending: bool)
     with_value = [entry for entry in entries if entry[key] is not None]
     without_value = [entry for entry in entries if entry[key] is None]
     return sorted(with_value, key=sort_value, reverse=descending) + without_value
-
-
-def _is_visible(dataset: DatasetSpec, query: CatalogFilter) -> bool:
-    return query.seen_from is None or dataset.project.access_policy.is_visible(query.seen_from, dataset.id)
-
-
-def _matches_text(dataset: DatasetSpec, query: CatalogFilter, stored_columns: ColumnTexts) -> bool:
-    config = dataset.config
-    columns = [(name, column.label, column.description) for name, column in config.columns.items()] + stored_columns
-    if query.column and not any(_is_among(query.column, [name, label]) for name, label, _ in columns):
-        return False
-    texts = [dataset.id, config.name, config.external_label, config.description, *config.labels]
-    texts += [text for column in columns for text in column]
-    all_text = "\n".join(text for text in texts if text).casefold()
-    return all(word in all_text for word in (query.words or "").casefold().split())
-
-
-def _is_among(wanted: str, values: Iterable[str | None]) -> bool:
-    return any(wanted.casefold() == value.casefold() for value in values if value)

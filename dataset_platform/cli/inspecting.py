@@ -187,8 +187,6 @@ def profile(context: typer.Context, dataset_id: Id, as_json: AsJson = False) -> 
         headings = ["column", "type", "nulls", "distinct", "minimum", "maximum", "distribution"]
         print_table(headings, map(_profile_row, result.columns))
     echo(f"{counted(result.rows, 'row')}." if result.version >= 0 else f"{dataset.id} has no table yet.")
-    if not all(column.is_distinct_exact for column in result.columns):
-        echo("Over a million distinct values are estimated, to about 1%.")
 
 
 def _profile_row(column: ColumnProfile) -> tuple[Any, ...]:
@@ -198,7 +196,8 @@ def _profile_row(column: ColumnProfile) -> tuple[Any, ...]:
     else:
         distribution = ", ".join(f"{shortened(top.value)} ({top.count:,})" for top in column.top_values[:3])
     bounds = (value and shortened(value) for value in (column.minimum, column.maximum))
-    return column.name, column.type, column.nulls, column.distinct, *bounds, distribution
+    distinct = f"{column.distinct:,}" if column.is_distinct_exact else f"about {column.distinct:,}"
+    return column.name, column.type, column.nulls, distinct, *bounds, distribution
 
 
 def diff(

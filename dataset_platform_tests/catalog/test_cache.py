@@ -98,10 +98,9 @@ def test_a_load_that_dies_changes_no_file_and_is_still_noticed(project, look):
 @pytest.mark.xdist_group("s3")
 def test_an_entry_follows_a_table_in_an_object_store(project, s3, look):
     project.write("platform.yaml", yaml.safe_dump(storage_settings(s3, "lake")))
-    project.loads("n\n1\n")
     assert look() is look()
-    assert not project.load({"b.csv": "n\nx\n"}).ok
-    assert look()["status"] == "failure"
+    project.loads("n\n1\n")
+    assert look()["rows"] == 1
 
 
 def test_the_yaml_is_kept_until_any_of_its_files_changes(project, monkeypatch):

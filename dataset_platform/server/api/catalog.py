@@ -96,7 +96,7 @@ class Run(BaseModel):
     via: str
     """What started it, such as schedule, site or key. People are not named."""
     files: list[str]
-    """The names of the files that it handled. Empty for a dataset that takes none."""
+    """The names of the files or pulls that it handled."""
     rows: RowCounts
     changed: bool
     """Whether the table's rows or columns changed."""
@@ -184,8 +184,6 @@ def show_history(
     totals = dict(runs["status"].value_counts().rows())
     if before:
         runs = runs.filter(pl.col("id") < before)
-    if not dataset.config.takes_files:  # a derived result is named after datasets that the key may not open
-        runs = runs.with_columns(pl.col("files").list.head(0))
     page = [Run(**run, rows=RowCounts(**run)) for run in runs.head(limit).iter_rows(named=True)]
     next_url = None
     if runs.height > limit:

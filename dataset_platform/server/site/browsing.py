@@ -14,6 +14,8 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.server.api.catalog import catalog_reader
 from dataset_platform.server.site.rendering import render
 from dataset_platform.server.site.viewer import Viewer
+from dataset_platform.server.site.wording import plain_message
+from dataset_platform.store.reports.report import Message
 
 Reader = Annotated[browsing.CatalogReader, Depends(catalog_reader)]
 PageNumber = Annotated[int, Query(ge=1, le=10**12)]
@@ -36,6 +38,15 @@ def name_filter(viewer: Viewer, dataset: DatasetSpec, other_ids: Iterable[str] =
         return str
     pattern = re.compile(rf"\b(?:refresh_)?(?:{'|'.join(hidden)})\b", re.IGNORECASE)  # a schedule is named after one
     return lambda text: pattern.sub("(another dataset)", text)
+
+
+def plain_text(text: str, file_name: str | None = None) -> str:
+    """Stored messages, one to a line, without their advice for engineers and without the file's name at their start."""
+    if file_name:
+        start = f"(?m)^{re.escape(file_name)}"
+        text = re.sub(f"{start}, ([a-z])", lambda match: match[1].upper(), text)
+        text = re.sub(f"{start}: ", "This file: ", text)
+    return "\n".join(plain_message(Message.plain(line), {}) for line in text.splitlines())
 
 
 def render_dataset(

@@ -1,7 +1,7 @@
 """The catalog, and the overview of open problems."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -11,8 +11,9 @@ from pydantic import BaseModel, Field
 
 from dataset_platform.api import browsing
 from dataset_platform.catalog.search import ATTRIBUTES, CatalogFilter, search_catalog, sorted_entries
+from dataset_platform.config.access.roles import Person
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
-from dataset_platform.server.site.browsing import PageNumber, Reader, name_filter, paged
+from dataset_platform.server.site.browsing import PageNumber, Reader, name_filter, paged, plain_text
 from dataset_platform.server.site.rendering import render
 from dataset_platform.server.site.viewer import LoggedIn, Viewer
 
@@ -40,43 +41,59 @@ class CatalogQuery(BaseModel):
     page: int = Field(1, ge=1)
 
 
+@dataclass(frozen=True)
+class _Listing:
+    """What the catalog knows from the YAML alone, for the holders of some roles."""
+
+    viewable: list[DatasetSpec]
+    closed: list[DatasetSpec]
+    """Those that they can find but not open."""
+    cards: dict[str, dict[str, Any]]
+    """By id, what may be shown of both kinds."""
+    choices: dict[str, list[str]]
+    """For each filter, the values that the viewable datasets have."""
+
+
 @router.get("/")
 def catalog(
     request: Request, viewer: LoggedIn, reader: Reader, query: Annotated[CatalogQuery, Query()]
 ) -> HTMLResponse:
     """Only the datasets on the page are checked for changes, unless the filters or the order depend on the tables."""
-    viewable = viewer.datasets("view")
+    listing = _listing(viewer.project, viewer.person)
     filters = CatalogFilter(query.q, query.column.strip(), **query.model_dump(include=set(ATTRIBUTES)))
-    found = {dataset.id: dataset for dataset in reader.search(viewable, filters)}
-    if query.status or query.sort in ("rows", "last_load"):
+    found = {dataset.id: dataset for dataset in reader.search(listing.viewable, filters)}
+    if query.status or query.sort == "last_load":
         entries = reader.entries(list(found.values()))
         entries = [entry for entry in entries if query.status in ("", entry["status"] or "none")]
+    elif query.sort == "rows":
+        row_counts = reader.row_counts(list(found.values()))
+        entries = [{"id": dataset_id, "rows": rows} for dataset_id, rows in zip(found, row_counts, strict=True)]
     else:
-        entries = list(map(_cards(viewer.project).__getitem__, found))
-    if not query.status and len(viewable) < len(_cards(viewer.project)):
-        entries += _closed_cards(viewer, filters)
+        entries = [listing.cards[dataset_id] for dataset_id in found]
+    if not query.status:
+        entries += _closed_cards(listing, filters)
     page, pages, skip = paged(len(entries), query.page, PAGE_SIZE)
-    shown = sorted_entries(entries, query.sort, descending=query.desc)[skip : skip + PAGE_SIZE]
-    current = {
-        entry["id"]: entry for entry in reader.entries([found[card["id"]] for card in shown if card["id"] in found])
-    }
+    shown = [entry["id"] for entry in sorted_entries(entries, query.sort, descending=query.desc)[skip:][:PAGE_SIZE]]
+    current = {entry["id"]: entry for entry in reader.entries([found[name] for name in shown if name in found])}
     return render(
         request,
         "catalog.html",
         query=query,
-        entries=[current.get(card["id"], card) for card in shown],
+        entries=[current.get(name, listing.cards[name]) for name in shown],
         total=len(entries),
         page=page,
         pages=pages,
-        choices=_choices(viewer.project, tuple(dataset.id for dataset in viewable)),
+        choices=listing.choices,
     )
 
 
-@lru_cache(maxsize=1)
-def _cards(project: ProjectConfig) -> dict[str, dict[str, Any]]:
-    """By id, what may be shown of each valid dataset to those who can only find it."""
-    datasets, _ = project.datasets()
-    return {
+@lru_cache(maxsize=16)
+def _listing(project: ProjectConfig, person: Person) -> _Listing:
+    """A `ProjectConfig` never changes: after an edit of the YAML or of the roles, requests get a new one."""
+    viewer = Viewer(person, project)
+    findable = viewer.datasets("find")
+    viewable = viewer.datasets("view")
+    cards = {
         dataset.id: {
             "id": dataset.id,
             "name": dataset.config.name or dataset.id,
@@ -86,32 +103,25 @@ def _cards(project: ProjectConfig) -> dict[str, dict[str, Any]]:
             "rows": None,
             "last_load": None,
         }
-        for dataset in datasets
+        for dataset in findable
     }
+    choices = {
+        name: sorted({value for dataset in viewable for value in values_of(dataset) if value}, key=str.casefold)
+        for name, values_of in ATTRIBUTES.items()
+    }
+    return _Listing(viewable, [dataset for dataset in findable if not viewer.may("view", dataset)], cards, choices)
 
 
-def _closed_cards(viewer: Viewer, filters: CatalogFilter) -> list[dict[str, Any]]:
-    """The datasets that the viewer can find but not open. A search matches only what their cards show."""
-    by_card = CatalogFilter(space=filters.space, owner=filters.owner)
+def _closed_cards(listing: _Listing, filters: CatalogFilter) -> list[dict[str, Any]]:
+    """A search matches only what their cards show."""
     if any(vars(replace(filters, words=None, space=None, owner=None)).values()):
         return []
-    closed = [dataset for dataset in viewer.datasets("find") if not viewer.may("view", dataset)]
-    cards = [_cards(viewer.project)[dataset.id] for dataset in search_catalog(closed, by_card)]
+    cards = [listing.cards[dataset.id] for dataset in search_catalog(listing.closed, replace(filters, words=None))]
     for word in (filters.words or "").casefold().split():
         cards = [
             card for card in cards if word in f"{card['id']} {card['name']} {card['description'] or ''}".casefold()
         ]
     return cards
-
-
-@lru_cache(maxsize=16)
-def _choices(project: ProjectConfig, dataset_ids: tuple[str, ...]) -> dict[str, list[str]]:
-    """For each filter, the values that these datasets have."""
-    datasets = list(map(project.dataset, dataset_ids))
-    return {
-        name: sorted({value for dataset in datasets for value in values_of(dataset) if value}, key=str.casefold)
-        for name, values_of in ATTRIBUTES.items()
-    }
 
 
 @router.get("/problems")
@@ -157,9 +167,10 @@ def _problems_outside_entries(viewer: Viewer, valid: list[DatasetSpec]) -> list[
 def shown_problem(viewer: Viewer, dataset: DatasetSpec | None, problem: dict[str, Any]) -> dict[str, Any]:
     """A problem for the macro that shows it. `dataset` is None if it has no page."""
     if dataset is None:
-        return problem | {"spec": None}
+        return problem | {"spec": None, "plain_message": problem["message"]}
     safe_names = name_filter(viewer, dataset)
     texts = {key: problem[key] and safe_names(problem[key]) for key in ("subject", "message", "next_step")}
     if problem["kind"] == "rejected_file":  # the link that dismisses it needs the name, which is the sender's own
         del texts["subject"]
-    return problem | texts | {"spec": dataset}
+    plain_message = safe_names(plain_text(problem["message"], problem["subject"]))
+    return problem | texts | {"spec": dataset, "plain_message": plain_message}

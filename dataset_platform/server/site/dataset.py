@@ -1,5 +1,6 @@
 """A dataset's overview, its columns with their profile, its quality, and how to connect to it."""
 
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -11,7 +12,7 @@ from dataset_platform.api import browsing
 from dataset_platform.api.publishing import publishing_refusal
 from dataset_platform.config.models.checks import CheckRule, expand_checks
 from dataset_platform.config.models.connections.databases import SqlConnection, dialect_of
-from dataset_platform.config.project import DatasetSpec
+from dataset_platform.config.project import DatasetSpec, InvalidConfig
 from dataset_platform.server.auth import public_url
 from dataset_platform.server.odata.edm import entity_set_name
 from dataset_platform.server.site.browsing import PageNumber, Reader, paged, render_dataset, yaml_lines
@@ -56,7 +57,11 @@ def overview(request: Request, viewer: LoggedIn, reader: Reader, dataset_id: str
 
 def _neighbours(viewer: Viewer, reader: browsing.CatalogReader, ids: list[str]) -> list[dict[str, Any]]:
     """Those that the viewer can find, with the status of those that they may open."""
-    found = [dataset for dataset in viewer.datasets("find") if dataset.id in ids] if ids else []
+    found = []
+    for dataset_id in ids:
+        if viewer.may("find", dataset_id):
+            with suppress(InvalidConfig):
+                found.append(viewer.project.dataset(dataset_id))
     entries = reader.entries([dataset for dataset in found if viewer.may("view", dataset)])
     by_id = {entry["id"]: entry for entry in entries}
     return [by_id.get(dataset.id, {"id": dataset.id, "name": dataset.config.name or dataset.id}) for dataset in found]
@@ -74,6 +79,7 @@ def columns(request: Request, viewer: LoggedIn, reader: Reader, dataset_id: str,
     profile = reader.profile(dataset, snapshot, viewer.caller(), PROFILE_WAIT_SECONDS) if has_profile else None
     is_waiting = has_profile and profile is None
     undescribed = [column.name for column in described if not column.description][:3]
+    missing = {name: {"description": "What it means."} for name in undescribed}
     response = render_dataset(
         request,
         "dataset_columns.html",
@@ -86,9 +92,7 @@ def columns(request: Request, viewer: LoggedIn, reader: Reader, dataset_id: str,
         is_waiting=is_waiting,
         page=page,
         pages=pages,
-        lines=yaml_lines({"columns": {name: {"description": "What it means."} for name in undescribed}})
-        if undescribed
-        else "",
+        lines=yaml_lines({"columns": missing}) if missing else "",
     )
     if is_waiting:
         response.headers["Refresh"] = str(RELOAD_SECONDS)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from dataset_platform import api
 from dataset_platform.api import browsing
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.server.site.browsing import PageNumber, Reader, name_filter, paged, render_dataset
+from dataset_platform.server.site.browsing import PageNumber, Reader, name_filter, paged, plain_text, render_dataset
 from dataset_platform.server.site.rendering import render
 from dataset_platform.server.site.viewer import LoggedIn, Viewer
 from dataset_platform.store.reports.report import Message, Report, ReportStatus
@@ -64,7 +64,6 @@ def _runs(
         dataset = viewer.project.dataset(run["dataset"])
         safe_names = name_filter(viewer, dataset)
         run |= {"name": dataset.config.name or dataset.id, "by": safe_names(run["by"])}
-        run["files"] = list(map(safe_names, run["files"]))
     return {"runs": shown, "totals": totals, "query": query, "page": page, "pages": pages}
 
 
@@ -91,6 +90,7 @@ def report(request: Request, viewer: LoggedIn, dataset_id: str, load_id: str, pa
         report=found,
         files=files[skip : skip + PAGE_SIZE],
         text_of=text_of,
+        plain_text=plain_text,
         safe_names=safe_names,
         may_see_values=may_see_values,
         page=page,

@@ -1,15 +1,16 @@
 """A dataset's rows, with paging, sorting and filters."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from dataset_platform import api
 from dataset_platform.api import browsing
 from dataset_platform.errors import ConfigError
-from dataset_platform.server.limits import HEAVY_WORK
+from dataset_platform.server.limits import HEAVY_WORK, limits_of
 from dataset_platform.server.site.browsing import paged, render_dataset
 from dataset_platform.server.site.viewer import LoggedIn
 
@@ -31,7 +32,13 @@ class RowQuery(BaseModel):
     page: int = Field(1, ge=1, le=10**12)
 
 
-@router.get("/catalog/{dataset_id}/rows")
+async def _page_slot(request: Request, viewer: LoggedIn) -> AsyncIterator[None]:
+    """People share the slots for reading rows with the API's keys, so that one person cannot take them all."""
+    async with limits_of(request).pages.hold(f"person {viewer.id}"):
+        yield
+
+
+@router.get("/catalog/{dataset_id}/rows", dependencies=[Depends(_page_slot)])
 def rows(request: Request, viewer: LoggedIn, dataset_id: str, query: Annotated[RowQuery, Query()]) -> HTMLResponse:
     dataset = viewer.dataset(dataset_id, "view_rows")
     if not len(query.column) == len(query.operator) == len(query.value):

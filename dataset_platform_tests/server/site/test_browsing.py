@@ -11,8 +11,10 @@ import yaml
 from dataset_platform import open_project
 from dataset_platform.api import browsing
 from dataset_platform.server.site import catalog, dataset
+from dataset_platform.storage import change_detector
 from dataset_platform_tests.projects import Sandbox
-from dataset_platform_tests.server.site.visitors import logged_in
+from dataset_platform_tests.server.clients import running
+from dataset_platform_tests.server.site.visitors import log_in, logged_in, screenshot
 
 TABS = ["", "/columns", "/rows", "/quality", "/history", "/batches", "/backups", "/connect"]
 PEOPLE = "id,email,city,amount,at\n1,zelda@quux.example,Oslo,10.5,2025-01-31 10:00\n2,ann@quux.example,<b>Rome</b>,7,\n"
@@ -51,7 +53,7 @@ def shop(tmp_path_factory):
     project.write("datasets/hr/broken.yaml", "source: {type: query, sql: select 1 from payroll}\nunknown_key: 1")
     project.write("datasets/hr/of_broken.yaml", "source: {type: query, sql: select 1 from broken}")
     project.other("locked").declare(sensitivity="restricted", description="Board minutes")
-    project.other("locked").loads("merger_target\nAcme\n")
+    project.other("locked").loads("merger_target,bid\nAcme,5\n")
     return project
 
 
@@ -149,9 +151,9 @@ def test_the_history_has_totals_a_search_and_reports(shop):
     assert "All runs 1 " in text(viewer, "/catalog/d/history", q="BAD.csv")
     assert "No run matches" in text(viewer, "/catalog/d/history", until="2001-01-01", since="")
     (link,) = re.findall(r'href="(/catalog/d/history/[^"]+)"', viewer.get("/catalog/d/history?status=failure").text)
-    assert "bad.csv Rejected" in text(viewer, link)
+    assert "Line 2, column id: a value is not a whole number. For engineers" in text(viewer, link)
     text(viewer, "/catalog/d/history/..%2Fprofile", 404)
-    assert re.search(r"before .* [0-9a-f]{7} as today", text(viewer, "/catalog/d/backups"))
+    assert re.search(r"before .* [0-9a-f]{7} current", text(viewer, "/catalog/d/backups"))
     assert "Roll back" not in text(viewer, "/catalog/d/backups")
     text(viewer, "/masking", 403)
 
@@ -186,3 +188,49 @@ def test_the_columns_do_not_wait_for_a_slow_profile(project, monkeypatch):
     may_finish.set()
     monkeypatch.setattr(dataset, "PROFILE_WAIT_SECONDS", 60)
     assert "ant 100%" in text(viewer, "/catalog/d/columns")
+
+
+def test_cached_pages_follow_a_new_column_and_a_removed_role_at_once(project, monkeypatch):
+    monkeypatch.setattr(change_detector, "SETTLE_SECONDS", -60)
+    project.loads("n\n1\n")
+    viewer = logged_in(project, "view")
+    assert (listed(viewer), listed(viewer, q="colour")) == (["d"], [])
+    project.loads({"b.csv": "n,colour\n2,red\n"})
+    assert listed(viewer, q="colour") == ["d"]
+    project.write("grants.yaml", "")
+    assert listed(viewer) == []
+    text(viewer, "/catalog/d/rows", 404)
+
+
+def test_an_analyst_finds_a_dataset_by_a_column_and_looks_at_its_rows(shop, page):
+    with running(shop) as url:
+        log_in(page, url, shop, "view")
+        page.goto(url)
+        page.get_by_label("Search").fill("city")
+        page.keyboard.press("Enter")
+        page.wait_for_url("**q=city**")
+        page.get_by_role("link", name="Customers").click()
+        page.get_by_role("link", name="Columns", exact=True).click()
+        assert "hidden from you" in page.get_by_role("row").filter(has_text="email").inner_text()
+        screenshot(page, "columns")
+        page.get_by_role("link", name="Rows", exact=True).click()
+        page.get_by_role("link", name="amount").click()
+        page.wait_for_url("**sort=amount**")
+        assert page.locator("tbody td:first-child").all_inner_texts() == ["2", "1"]
+        page.locator("select[name=column]").select_option("city")
+        page.get_by_label("Value").fill("oslo")
+        page.keyboard.press("Enter")
+        page.wait_for_url("**value=oslo**")
+        assert page.locator("tbody td:first-child").all_inner_texts() == ["1"]
+        page.get_by_title("Remove this filter").click()
+        page.get_by_text("2 rows").wait_for()
+        assert "sort=amount" in page.url
+
+
+def test_nan_is_not_a_large_number_and_damaged_rows_give_an_error_page(project):
+    project.loads(pl.DataFrame({"x": [float("nan"), 9.5, 1.0]}))
+    admin = logged_in(project, "admin")
+    assert "1 row of 3" in text(admin, "/catalog/d/rows", column="x", operator="at_least", value="5")
+    next(project.table.glob("*.parquet")).write_bytes(b"x")
+    text(admin, "/catalog/d/rows", 503)
+    assert "Its table is damaged" in text(admin, "/catalog/d")
