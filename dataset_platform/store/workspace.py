@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from dataset_platform.errors import PlatformError
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.storage.scratch import remove_scratch_folder, scratch_folder, scratch_root, sweep_scratch
+from dataset_platform.store.activity import record_activity
 from dataset_platform.store.delta import delta_log
 from dataset_platform.store.delta.actions import DeltaAction, DeltaOperation
 from dataset_platform.store.delta.claims import WORK_FOLDER, VersionClaim, list_claims
@@ -73,6 +74,7 @@ class Workspace:
         self._lock.acquire()
         self.make_scratch()
         self.save_running_report(report)
+        record_activity(self.table_folder)
 
     def make_scratch(self) -> None:
         if self._scratch_lock:

@@ -14,6 +14,7 @@ from itertools import islice
 
 from dataset_platform import log
 from dataset_platform.storage.path import Scratch, StoragePath
+from dataset_platform.store.activity import record_activity
 from dataset_platform.store.reports.outbox import Outbox
 from dataset_platform.store.reports.report import CheckResult, Report
 from dataset_platform.store.workspace import LOAD_ID_PATTERN, Workspace, list_workspaces
@@ -139,6 +140,7 @@ class ReportStore:
             if (self._table_folder / ALERTS_ENABLED_FILE).is_file():
                 (self._table_folder / ALERTS_UNREAD_FOLDER).mkdir()
                 (self._table_folder / ALERTS_UNREAD_FOLDER / report.id).touch()
+        record_activity(self._table_folder)
         workspace.close()
 
     def recover(self) -> None:
@@ -239,6 +241,7 @@ def read_dismissals(table_folder: StoragePath) -> set[str]:
 def write_dismissal(table_folder: StoragePath, key: str) -> None:
     (table_folder / DISMISSALS_FOLDER).mkdir()
     (table_folder / DISMISSALS_FOLDER / key).touch()
+    record_activity(table_folder)
 
 
 def _is_later(report: Report, other: Report) -> bool:
