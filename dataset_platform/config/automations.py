@@ -29,7 +29,7 @@ def automations_of(project: ProjectConfig) -> dict[str, Automation]:
     sensor_names = ["outside_overwrites"] if overwritable_connections(platform) else []
     schedules = []
     if project.ids:
-        sensor_names += ["outside_loads", "freshness"]
+        sensor_names += ["outside_loads", "shared_runs", "freshness"]
         if platform.dropzones:
             sensor_names.append("dropzones")
         if project.tracks_incidents:
