@@ -82,7 +82,8 @@ def sensors(root: Path) -> Callable[[], None]:
 
     instance = dg.DagsterInstance.local_temp(tempfile.mkdtemp(dir=root), overrides={"telemetry": {"enabled": False}})
     repository, change = defs.get_repository_def(), ReportStore(root / "lake" / "d1").latest_change_id()
-    cursors = {"outside_loads": json.dumps({f"d{number}": change for number in range(COUNT)})}  # all have been shown
+    shown = {f"d{number}": [change] for number in range(COUNT)}
+    cursors = {"outside_loads": json.dumps({"states": {"reports": shown}, "resume_at": None})}
 
     def one_pass() -> None:
         for sensor in repository.sensor_defs:
@@ -91,7 +92,10 @@ def sensors(root: Path) -> Callable[[], None]:
             assert not result.run_requests
             cursors[sensor.name] = result.cursor
 
+    time.sleep(2)  # until then, the files that were just written might change unnoticed
     one_pass()
+    while any(json.loads(cursor)["resume_at"] for cursor in cursors.values()):  # a first look at all takes longer
+        one_pass()
     return one_pass
 
 

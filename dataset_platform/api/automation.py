@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dataset_platform.alerts.sending import AlertSender
-from dataset_platform.alerts.state import RetryStatus
+from dataset_platform.alerts.state import AlertStore, RetryStatus
 from dataset_platform.catalog.status import finder
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.sources.derived.upstream_status import UpstreamStatus
@@ -28,6 +28,12 @@ def problems_change_token(project: ProjectConfig, dataset_id: str) -> str:
 def alert_sender(project: ProjectConfig, deadline: float, retry_status: Callable[[Report], RetryStatus]) -> AlertSender:
     """A sender for one tick of a sensor. It skips a dataset whose alerts another process is sending."""
     return AlertSender(project, lock_timeout_seconds=0, deadline=deadline, retry_status=retry_status)
+
+
+def has_waiting_alerts(project: ProjectConfig, dataset_id: str) -> bool:
+    """Whether a report of the dataset has yet to be read for alerts, or a message has yet to be sent."""
+    store = AlertStore(project.lake / dataset_id)
+    return store.has_reports() and (store.has_work() or bool(store.read_state().waiting_recipients()))
 
 
 def record_failed_run(project: ProjectConfig, report: Report) -> None:

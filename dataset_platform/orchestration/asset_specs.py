@@ -2,14 +2,16 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 import dagster as dg
 
+from dataset_platform.api.publishing import configured_public_url
 from dataset_platform.config.models.derived import QuerySource
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec
-from dataset_platform.errors import PlatformError
+from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.loading.schema_evolution import evolved_columns
 from dataset_platform.orchestration.metadata import table_schema
 from dataset_platform.orchestration.runs import external_assets
@@ -29,7 +31,7 @@ def asset_spec(dataset: DatasetSpec) -> dg.AssetSpec:
         description=config.description,
         group_name=_dagster_name(dataset.space or "default", _FORBIDDEN_IN_GROUPS),
         owners=[config.owner] if config.owner else None,
-        kinds={"deltalake", source_kind},
+        kinds={config.classification, "deltalake", source_kind},
         tags=_tags(dataset),
         metadata=_definition_metadata(dataset),
         code_version=normalized_fingerprint(dataset),
@@ -69,6 +71,9 @@ def _definition_metadata(dataset: DatasetSpec) -> dict[str, Any]:
         "yaml": dg.MetadataValue.text(yaml_path),
         "dagster/code_references": dg.CodeReferencesMetadataValue(code_references=links),
     }
+    with suppress(ConfigError):  # `dsp serve` says what is wrong with the address
+        if site_url := configured_public_url(dataset.project):
+            metadata["page"] = dg.MetadataValue.url(f"{site_url}/catalog/{dataset.id}")
     if config.takes_files and dataset.project.platform.dropzones:
         metadata["dropzone"] = dg.MetadataValue.path(str(dataset.dropzone))
     if config.source.connection:

@@ -1,5 +1,6 @@
 """One asset for each dataset. Materializing it loads what is new."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,16 +12,17 @@ from dataset_platform import api
 from dataset_platform.config.models.checks import FILES_ACCEPTED, expand_checks
 from dataset_platform.config.models.modes import ModeName
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.errors import ConfigError
+from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import checks_in_run
 from dataset_platform.orchestration.isolation import guarded_step, output_withheld
 from dataset_platform.orchestration.redacted_report import file_errors, use_launchpad_advice
 from dataset_platform.orchestration.runs import (
+    MAX_SETTLE_WAIT_SECONDS,
     PLACE_TAG,
     caller_of,
-    earlier_attempt_committed,
+    earlier_attempts,
     environment_tags,
     external_asset_versions,
     forbid_retry,
@@ -28,7 +30,9 @@ from dataset_platform.orchestration.runs import (
     project_of_step,
     trigger_of,
 )
+from dataset_platform.orchestration.shared_runs import SHARED_TAG, taken_over_from
 from dataset_platform.privacy.redaction import redacted_text
+from dataset_platform.sources.files.listing import list_files
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.text import counted
@@ -58,6 +62,10 @@ class LoadOptions(dg.Config):
     """Whether the datasets that are derived from this one should run afterwards."""
 
 
+_OPTIONS_SCHEMA = LoadOptions.to_fields_dict()
+"""As a parameter's type, the class would be converted again for each asset, which is slow."""
+
+
 def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheckSpec] = ()) -> dg.AssetsDefinition:
     """A run that selects only checks evaluates them on the stored table, and loads nothing."""
     dataset_id = spec.key.path[-1]
@@ -71,14 +79,15 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
         check_specs=[files_accepted, *checks],
         deps=[dependency.asset_key for dependency in spec.deps],
         can_subset=True,
+        config_schema=_OPTIONS_SCHEMA,
         pool=f"dsp_{dataset_id}",
         op_tags=environment_tags(root),
     )
     @guarded_step
-    def asset(context: dg.AssetExecutionContext, config: LoadOptions) -> Iterator[Any]:
+    def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
         dataset = project_of_step(root, context).dataset(dataset_id)
         if context.selected_asset_keys:
-            yield from _materialize(dataset, context, config)
+            yield from _materialize(dataset, context, LoadOptions(**context.op_execution_context.op_config))
         else:
             yield from _run_checks(dataset, context)
 
@@ -87,19 +96,26 @@ def dataset_asset(root: Path, spec: dg.AssetSpec, checks: Sequence[dg.AssetCheck
 
 def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, options: LoadOptions) -> Iterator[Any]:
     request = _load_request(dataset, context, options)
-    could_load_twice = options.force or options.full or not dataset.config.takes_files  # the ledger knows other files
-    if could_load_twice and earlier_attempt_committed(dataset, context.run, context.instance):
-        context.log.info(f"{dataset.id}: an earlier attempt of this run has committed, so nothing is loaded again.")
+    if dataset.id in taken_over_from(context.run, context.instance):
+        context.log.info(f"{dataset.id}: another run has taken over its load, so that it need not wait here.")
+        yield from checks_in_run(dataset, None, context)
+        return
+    if reason := _reason_not_to_retry(dataset, context, options):
+        context.log.info(f"{dataset.id}: an earlier attempt of this run {reason}, so nothing is loaded again.")
         yield from _run_checks(dataset, context)
         return
+    if context.run.tags.get(PLACE_TAG) == "dropzone":
+        _wait_for_files_to_settle(dataset, context)
     if request.allow_shrink and request.dropzone and dataset.config.takes_files:
         request = replace(request, complete_files=api.automation.restore_refused_files(dataset))
         for name in request.complete_files:
             context.log.info(f"{dataset.id}: took {name} back from the dropzone's rejected/ folder.")
     with output_withheld(dataset):
-        report = api.loading.run_load(dataset, caller_of(context.run), request)
+        report = api.loading.run_load(dataset, api.Caller(request.started_by), request)
     use_launchpad_advice(report)
     _log_report(dataset, report, context.log)
+    for warning in _options_without_effect(options, report):
+        context.log.warning(f"{dataset.id}: {warning}")
     if report.changed:
         yield dg.MaterializeResult(
             asset_key=dataset.id,
@@ -109,9 +125,52 @@ def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, option
     yield from checks_in_run(dataset, report, context)
     ReportStore(dataset.table_folder).mark_published(report.id)
     if report.status == "failure":
-        if report.rejected_files:
+        if report.rejected_files and SHARED_TAG not in context.run.tags:  # the other datasets keep their retries
             forbid_retry(context.run, context.instance)
         raise metadata.step_failure(dataset, report, allow_retries=not report.rejected_files)
+
+
+def _reason_not_to_retry(dataset: DatasetSpec, context: dg.AssetExecutionContext, options: LoadOptions) -> str | None:
+    """What an earlier attempt of the run did that this one must not repeat."""
+    could_load_twice = options.force or options.full or not dataset.config.takes_files  # the ledger knows other files
+    if not could_load_twice:
+        return None
+    reports = earlier_attempts(dataset, context.run, context.instance)
+    if any(report.changed for report in reports):
+        return "has committed"
+    return "has rejected these rows" if any(report.rejected_files for report in reports) else None
+
+
+def _wait_for_files_to_settle(dataset: DatasetSpec, context: dg.AssetExecutionContext) -> None:
+    """The sensor starts a run while its files settle. The load itself decides whether they have.
+
+    A file that changed after the run's start is not waited for, so that a shared run waits only once.
+    """
+    try:
+        unfinished = list_files(dataset).unfinished if dataset.config.takes_files else []
+    except (PlatformError, OSError):  # the load reports that
+        return
+    record = context.instance.get_run_record_by_id(context.run.run_id) if unfinished else None
+    if record is None:
+        return
+    latest = min(record.start_time or time.time(), time.time()) + MAX_SETTLE_WAIT_SECONDS
+    times = [file.changed_ns / 1e9 + dataset.config.files_source.settle_seconds for file in unfinished]
+    settled_at = max((value for value in times if value <= latest), default=0)
+    time.sleep(max(0, settled_at - time.time()))
+
+
+def _options_without_effect(options: LoadOptions, report: Report) -> Iterator[str]:
+    """What a person asked for in the launchpad, and a run that did not fail has not done."""
+    if report.status == "failure":
+        return
+    if options.mode != "as_declared" and not report.changed:
+        yield (
+            f"mode: {options.mode} had no effect. There was nothing new to load, so the table is as it was. "
+            "To load what was loaded before, deliver it again and set force: true."
+        )
+    if options.backup and not report.backup:
+        reason = "There were no earlier rows to keep" if report.changed else "The table did not change"
+        yield f"backup: true had no effect. {reason}, so no backup was made. To make one, run the job dataset_backup."
 
 
 def _load_request(dataset: DatasetSpec, context: dg.AssetExecutionContext, options: LoadOptions) -> LoadRequest:
@@ -119,7 +178,7 @@ def _load_request(dataset: DatasetSpec, context: dg.AssetExecutionContext, optio
     place = context.run.tags.get(PLACE_TAG)
     may_shrink = _is_confirmed(dataset, force=options.force, confirm=options.confirm)
     return LoadRequest(
-        trigger_of(context.run),
+        trigger_of(context.run, dataset.id),
         dropzone=place != "connection" and dataset.project.platform.dropzones,
         connection=place != "dropzone" or dataset.config.files_source.select == "all",
         mode=None if options.mode == "as_declared" else options.mode,

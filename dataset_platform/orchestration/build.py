@@ -10,28 +10,32 @@ import dagster as dg
 from dagster import Definitions as Definitions  # for the signature of `build_definitions`
 
 from dataset_platform import log
+from dataset_platform.api.project_cache import ProjectCache
 from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig, find_project_root
 from dataset_platform.orchestration.asset_specs import asset_spec, invalid_dataset_spec
 from dataset_platform.orchestration.assets import dataset_asset
 from dataset_platform.orchestration.checks import check_specs
 from dataset_platform.orchestration.jobs import lifecycle_jobs
 from dataset_platform.orchestration.masking_in_place import masking_definitions
-from dataset_platform.orchestration.schedules import maintenance_schedule, refresh_schedule, timing_name
+from dataset_platform.orchestration.schedules import maintenance_schedule, refresh_schedules, timing_name
 from dataset_platform.orchestration.sensors.alerts import alerts_sensor, needs_alerts_sensor
 from dataset_platform.orchestration.sensors.downstream import inputs_sensor
 from dataset_platform.orchestration.sensors.files import connection_sensor, dropzone_sensor
 from dataset_platform.orchestration.sensors.freshness import freshness_sensor
 from dataset_platform.orchestration.sensors.reports import reports_sensor
+from dataset_platform.orchestration.sensors.takeover import takeover_sensor
 from dataset_platform.orchestration.sinks import sink_definitions
 
 
 def build(path: Path) -> dg.Definitions:
     """A dataset whose YAML is wrong becomes an asset that shows its mistakes, and takes no other down with it."""
     log.configure()
-    project = ProjectConfig(find_project_root(path))
+    root = find_project_root(path)
+    project = ProjectConfig(root)
+    projects = ProjectCache(root)  # for the sensors, which follow edits of the YAML
     datasets, invalid = project.datasets()
     if not project.ids:
-        return masking_definitions(project)
+        return masking_definitions(projects, project)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", dg.BetaWarning)
         specs = {dataset.id: asset_spec(dataset) for dataset in datasets}
@@ -41,15 +45,15 @@ def build(path: Path) -> dg.Definitions:
         for dataset_id, error in invalid.items():
             assets[dataset_id] = dataset_asset(project.root, invalid_dataset_spec(dataset_id, error))
     return dg.Definitions.merge(
-        _load_definitions(project, datasets, assets),
-        sink_definitions(project.root, datasets, specs),
-        _lifecycle_definitions(project, has_valid_datasets=bool(datasets)),
-        masking_definitions(project),
+        _load_definitions(projects, project, datasets, assets),
+        sink_definitions(projects, datasets, specs),
+        _lifecycle_definitions(projects, project, has_valid_datasets=bool(datasets)),
+        masking_definitions(projects, project),
     )
 
 
 def _load_definitions(
-    project: ProjectConfig, datasets: list[DatasetSpec], assets: dict[str, dg.AssetsDefinition]
+    projects: ProjectCache, project: ProjectConfig, datasets: list[DatasetSpec], assets: dict[str, dg.AssetsDefinition]
 ) -> dg.Definitions:
     """The datasets' assets, with the jobs, schedules and sensors that load them.
 
@@ -70,10 +74,11 @@ def _load_definitions(
         return job
 
     load_all = add_job("load_datasets", project.ids)
+    sensors.append(takeover_sensor(projects, _usable_ids(project), load_all))
     if not datasets or project.platform.dropzones:  # without a valid dataset, platform.yaml itself may be wrong
         without_files = {dataset.id for dataset in datasets if not dataset.config.takes_files}
         ids = [dataset_id for dataset_id in _usable_ids(project) if dataset_id not in without_files]
-        sensors.append(dropzone_sensor(project.root, ids, load_all))
+        sensors.append(dropzone_sensor(projects, ids, load_all))
 
     ids_by_connection: dict[str, list[str]] = defaultdict(list)
     datasets_by_timing: dict[str, list[DatasetSpec]] = defaultdict(list)
@@ -83,26 +88,24 @@ def _load_definitions(
         if dataset.config.schedule:
             datasets_by_timing[timing_name(dataset)].append(dataset)
     for connection, ids in ids_by_connection.items():
-        sensors.append(connection_sensor(project, connection, ids, add_job(f"load_from_{connection}", ids)))
+        sensors.append(connection_sensor(projects, project, connection, ids, add_job(f"load_from_{connection}", ids)))
     for timing, scheduled in datasets_by_timing.items():
-        job = add_job(f"load_at_{timing}", [dataset.id for dataset in scheduled])
-        ids_by_leader: dict[str, list[str]] = defaultdict(list)
-        for dataset in scheduled:
-            ids_by_leader[dataset.scheduled_with.id].append(dataset.id)
-        schedules += [refresh_schedule(project.dataset(name), ids, job) for name, ids in ids_by_leader.items()]
+        schedules += refresh_schedules(scheduled, add_job(f"load_{timing}", [dataset.id for dataset in scheduled]))
 
     derived_ids = [dataset.id for dataset in datasets if dataset.config.watches_inputs]
     if derived_ids:
-        sensors.append(inputs_sensor(project.root, derived_ids, add_job("load_derived", derived_ids)))
+        sensors.append(inputs_sensor(projects, derived_ids, add_job("load_derived", derived_ids)))
     return dg.Definitions(assets=list(assets.values()), jobs=jobs, schedules=schedules, sensors=sensors)
 
 
-def _lifecycle_definitions(project: ProjectConfig, *, has_valid_datasets: bool) -> dg.Definitions:
+def _lifecycle_definitions(
+    projects: ProjectCache, project: ProjectConfig, *, has_valid_datasets: bool
+) -> dg.Definitions:
     """What looks after the tables between loads: undo and backups, maintenance, freshness, reports and alerts."""
     ids = _usable_ids(project)
-    sensors = [reports_sensor(project.root, ids), freshness_sensor(project.root, ids)]
+    sensors = [reports_sensor(projects, ids), freshness_sensor(projects, ids)]
     if needs_alerts_sensor(project):
-        sensors.append(alerts_sensor(project, ids))
+        sensors.append(alerts_sensor(projects, ids))
     return dg.Definitions(
         jobs=lifecycle_jobs(project.root, ids) if ids else [],
         schedules=[maintenance_schedule(project.root, project.platform.timezone if has_valid_datasets else "UTC")],

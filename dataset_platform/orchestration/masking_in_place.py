@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 
 from dataset_platform import api
+from dataset_platform.api.project_cache import ProjectCache
 from dataset_platform.config.automations import overwritable_connections
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
 from dataset_platform.errors import PlatformError, with_advice
@@ -20,7 +21,7 @@ from dataset_platform.orchestration.runs import caller_of, choice_field, environ
 from dataset_platform.orchestration.sensors.reports import masking_reports_sensor
 
 
-def masking_definitions(project: ProjectConfig) -> dg.Definitions:
+def masking_definitions(projects: ProjectCache, project: ProjectConfig) -> dg.Definitions:
     """Empty unless a connection allows its tables to be overwritten."""
     try:
         platform = project.platform
@@ -48,7 +49,7 @@ def masking_definitions(project: ProjectConfig) -> dg.Definitions:
             _job(root, "mask", "Masks a database's tables in place, or resumes that.", mask_options, api.masking.mask),
             _job(root, "rollback", "Restores a database's original values from a backup.", rollback_options, _rollback),
         ],
-        sensors=[masking_reports_sensor(root, connections)],
+        sensors=[masking_reports_sensor(projects, connections)],
     )
 
 

@@ -1,29 +1,37 @@
 """Turns reports into Dagster's events and metadata. Every dataset value that Dagster stores passes through here."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import dagster as dg
 from polars.exceptions import PolarsError
 
+from dataset_platform.catalog.batches import list_batches
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.project import DatasetSpec
+from dataset_platform.errors import PlatformError
 from dataset_platform.lineage import column_lineage
 from dataset_platform.masking_in_place.reports import MaskingReport
 from dataset_platform.orchestration.redacted_report import file_errors, redacted_report
 from dataset_platform.orchestration.runs import sink_key
 from dataset_platform.privacy.redaction import redacted_text, shows_values, visible_columns
 from dataset_platform.schema.columns import Column, Columns
+from dataset_platform.store.backups import backups_in_snapshot
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.text import shortened
+from dataset_platform.text import short_list, shortened
 
 PREVIEW_ROWS = 10
 PREVIEW_COLUMNS = 50
+LATEST_COUNT = 10
+"""How many of its latest files, batches and backups an asset lists."""
 MAX_REJECTIONS_IN_FAILURE = 10
 MASKING_GROUP = "masked_in_place"
+
+_DAMAGE = (OSError, ValueError, PlatformError, PolarsError)
 
 AssetEvent = dg.AssetMaterialization | dg.AssetObservation
 
@@ -38,6 +46,7 @@ def load_metadata(dataset: DatasetSpec, report: Report) -> dict[str, Any]:
         "load": dg.MetadataValue.text(report.id),
         "started_by": dg.MetadataValue.text(str(report.started_by)),
         **_row_counts(report),
+        **_history_metadata(snapshot, report),
         **_report_metadata(dataset, report),
     }
     if dataset.inputs:
@@ -65,7 +74,10 @@ def asset_event(dataset: DatasetSpec, report: Report) -> AssetEvent:
         return event_type(sink_key(dataset.id, report.sink), description, push_metadata(dataset, report))
     if report.changed:
         return dg.AssetMaterialization(dataset.id, description, load_metadata(dataset, report))
-    return dg.AssetObservation(dataset.id, description, _report_metadata(dataset, report))
+    metadata = _report_metadata(dataset, report)
+    with suppress(*_DAMAGE):
+        metadata |= _history_metadata(Snapshot(dataset.table_folder), report)
+    return dg.AssetObservation(dataset.id, description, metadata)
 
 
 def masking_event(report: MaskingReport) -> AssetEvent:
@@ -110,6 +122,42 @@ def _report_metadata(dataset: DatasetSpec, report: Report) -> dict[str, Any]:
         "status": dg.MetadataValue.text(report.status),
         "report": dg.MetadataValue.json(redacted_report(dataset, report)),
     }
+
+
+def _history_metadata(snapshot: Snapshot, report: Report) -> dict[str, Any]:
+    """The latest files, batches and backups as tables, newest first. A damaged one must not hide the report."""
+    metadata = {}
+    with suppress(*_DAMAGE):
+        files: list[Sequence[Any]] = [
+            (file.name, "rejected", None, file.rows.read, file.size, report.started_at)
+            for file in report.rejected_files
+        ]
+        for entry in snapshot.ledger.live_entries().sort("batch").tail(LATEST_COUNT).reverse().iter_rows(named=True):
+            files.append((entry["name"], "loaded", entry["batch"], entry["rows"], entry["size"], entry["loaded_at"]))
+        metadata["latest_files"] = _table(["file", "status", "batch", "rows", "bytes", "time"], files[:LATEST_COUNT])
+        batches = [
+            (batch.number, batch.loaded_at, batch.mode, batch.rows, short_list(batch.files), batch.origin)
+            for batch in reversed(list_batches(snapshot)[-LATEST_COUNT:])
+        ]
+        metadata["latest_batches"] = _table(["batch", "time", "mode", "rows", "files", "origin"], batches)
+    with suppress(*_DAMAGE):
+        latest = {backup.name: backup.metadata for backup in reversed(backups_in_snapshot(snapshot)[-LATEST_COUNT:])}
+        backups = [(name, facts.created_at, facts.author, facts.version) for name, facts in latest.items()]
+        metadata["latest_backups"] = _table(["backup", "time", "by", "table version"], backups)
+    return metadata
+
+
+def _table(names: list[str], rows: Sequence[Sequence[Any]]) -> dg.MetadataValue[Any]:
+    if not rows:
+        return dg.MetadataValue.text("None")
+    records = [dg.TableRecord(dict(zip(names, map(_cell_text, row), strict=True))) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
+
+
+def _cell_text(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S} UTC"
+    return "" if value is None else str(value)
 
 
 def _row_counts(report: Report | MaskingReport) -> dict[str, int]:

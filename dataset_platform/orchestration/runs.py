@@ -13,26 +13,26 @@ from dataset_platform.api.environments import follow_erasures
 from dataset_platform.config.loader.environments import chosen_environment
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
-from dataset_platform.store.reports.report import Trigger
+from dataset_platform.store.reports.report import Report, Trigger
 from dataset_platform.store.reports.report_store import ReportStore
 
 ENVIRONMENT_TAG = "dsp/environment"
 DATASET_TAG = "dsp/dataset"
 SINK_TAG = "dsp/sink"
+SCHEDULED_TAG = "dsp/scheduled"
+"""Marks a run in which each dataset is refreshed for its own schedule, whichever schedule or sensor launched it."""
 PLACE_TAG = "dsp/place"
 Place = Literal["dropzone", "connection", "inputs"]
 """Where a sensor saw something new. It keeps a dropped file from also pulling a connection that has a schedule."""
 
+MAX_SETTLE_WAIT_SECONDS = 5
+"""A run for a dropzone may start so long before its files have settled."""
+
 NO_RETRIES = {"dagster/max_retries": "0"}
-_RETRY_NUMBER_TAG = "dagster/retry_number"
+RETRY_NUMBER_TAG = "dagster/retry_number"
 
 QUEUED_STATUSES = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED]
 RUNNING_STATUSES = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-
-
-def load_tags(dataset_id: str, place: Place | None = None) -> dict[str, str]:
-    """The tags of a run that a sensor or a schedule starts to load a dataset."""
-    return {DATASET_TAG: dataset_id, PLACE_TAG: place} if place else {DATASET_TAG: dataset_id}
 
 
 def load_step_name(dataset_id: str) -> str:
@@ -86,10 +86,12 @@ def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, reason: str) -> N
     instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
 
 
-def trigger_of(run: dg.DagsterRun) -> Trigger:
+def trigger_of(run: dg.DagsterRun, dataset_id: str | None = None) -> Trigger:
     """Who started a run. A user's name is marked as unverified, because whoever launches a run can set any tag."""
     if name := run.tags.get("user"):  # first, since a run that someone starts again keeps its sensor's tags
         return Trigger(kind="dagster", name=f"{name} (unverified)", dagster_run=run.run_id)
+    if dataset_id and SCHEDULED_TAG in run.tags:
+        return Trigger(kind="schedule", name=f"refresh_{dataset_id}", dagster_run=run.run_id)
     if name := run.tags.get("dagster/sensor_name"):
         return Trigger(kind="sensor", name=name, dagster_run=run.run_id)
     if name := run.tags.get("dagster/schedule_name"):
@@ -106,20 +108,20 @@ def forbid_retry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> None:
     instance.add_run_tags(run.run_id, {"dagster/retry_on_asset_or_op_failure": "false"})
 
 
-def earlier_attempt_committed(dataset: DatasetSpec, run: dg.DagsterRun, instance: dg.DagsterInstance) -> bool:
-    """Whether a run that this one retries has changed the table. It waits for one that still seems to be alive."""
+def earlier_attempts(dataset: DatasetSpec, run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[Report]:
+    """The reports of the runs that this one retries. It waits for one that still seems to be alive."""
     retried_run_ids = set()
     attempt: dg.DagsterRun | None = run
-    while attempt and _RETRY_NUMBER_TAG in attempt.tags and attempt.parent_run_id:
+    while attempt and RETRY_NUMBER_TAG in attempt.tags and attempt.parent_run_id:
         retried_run_ids.add(attempt.parent_run_id)
         attempt = instance.get_run_by_id(attempt.parent_run_id)
     if not retried_run_ids:
-        return False
+        return []
     while True:
         recent = ReportStore(dataset.table_folder).reports(100)
         earlier = [report for report in recent if report.started_by.dagster_run in retried_run_ids and not report.sink]
         if all(report.status != "running" for report in earlier):
-            return any(report.changed for report in earlier)
+            return earlier
         time.sleep(2)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from dataset_platform import api
+from dataset_platform.api.project_cache import ProjectCache
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.isolation import guarded_step, output_withheld
@@ -27,18 +28,20 @@ class PushOptions(dg.Config):
     """Go on with a table that is stale."""
 
 
-def sink_definitions(root: Path, datasets: list[DatasetSpec], specs: dict[str, dg.AssetSpec]) -> dg.Definitions:
+def sink_definitions(
+    projects: ProjectCache, datasets: list[DatasetSpec], specs: dict[str, dg.AssetSpec]
+) -> dg.Definitions:
     """The sinks' assets, their job and their sensor. `specs` has each dataset's asset spec, by id."""
     targets = [SinkTarget(dataset, name) for dataset in datasets for name in dataset.config.sinks]
     if not targets:
         return dg.Definitions()
-    assets = [_sink_asset(root, target, specs[target.dataset.id]) for target in targets]
+    assets = [_sink_asset(target.dataset.project.root, target, specs[target.dataset.id]) for target in targets]
     job = dg.define_asset_job(
         "push_sinks", assets, description="Sends what is new.", executor_def=dg.in_process_executor
     )
     if not targets[0].dataset.project.environment.allows("sinks"):
         return dg.Definitions(assets=assets, jobs=[job])
-    sensor = sinks_sensor(root, [(target.dataset.id, target.name) for target in targets], job)
+    sensor = sinks_sensor(projects, [(target.dataset.id, target.name) for target in targets], job)
     return dg.Definitions(assets=assets, jobs=[job], sensors=[sensor])
 
 

@@ -97,3 +97,33 @@ def test_a_run_with_options_that_cannot_work_leaves_a_report_and_the_checks_verd
     assert not dagster.run(mode="upsert").success
     assert "needs a key" in next(project.dataset.history()).errors[0].message
     assert not dagster.check().passed
+
+
+@pytest.mark.slow
+def test_an_asset_lists_its_latest_files_batches_and_backups_as_tables(project, dagster):
+    project.loads({"first.csv": "id\n1\n"})
+    project.drop("second.csv", "id\n2\n3\n")
+    project.drop("wrong.csv", "id\nx\n")
+    dagster.run(backup=True)
+    (facts,) = dagster.materializations()
+
+    def cells(table, *names):
+        return [tuple(record.data[name] for name in names) for record in facts[table].records]
+
+    assert cells("latest_files", "file", "status", "batch") == [
+        ("wrong.csv", "rejected", ""),
+        ("second.csv", "loaded", "2"),
+        ("first.csv", "loaded", "1"),
+    ]
+    assert cells("latest_batches", "batch", "rows", "files") == [("2", "2", "second.csv"), ("1", "1", "first.csv")]
+    assert cells("latest_backups", "backup") == [(project.dataset.backups()[0].name,)]
+
+
+def test_a_launch_says_that_its_mode_and_its_backup_had_no_effect(project, dagster):
+    project.loads("id\n1\n")
+    result = dagster.run(mode="replace", backup=True)
+    warnings = [entry.user_message for entry in dagster.instance.all_logs(result.run_id) if entry.level == 30]
+    assert [text.partition(".")[0] for text in warnings] == [
+        "d: mode: replace had no effect",
+        "d: backup: true had no effect",
+    ]

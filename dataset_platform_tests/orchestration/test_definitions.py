@@ -28,6 +28,7 @@ def test_the_example_has_these_definitions_all_switched_on():
         "files_of_samples",
         "changed_inputs",
         "outside_loads",
+        "shared_runs",
     }
     assert [(s.name, s.cron_schedule, s.execution_timezone) for s in definitions.schedules] == [
         ("refresh_products", "0 6 * * *", "Europe/Paris"),
@@ -36,7 +37,7 @@ def test_the_example_has_these_definitions_all_switched_on():
     assert {each.default_status.value for each in (*definitions.sensors, *definitions.schedules)} == {"RUNNING"}
 
     orders = specs["orders"]
-    assert (list(orders.owners), orders.kinds) == (["team:sales"], {"deltalake", "file"})
+    assert (list(orders.owners), orders.kinds) == (["team:sales"], {"bronze", "deltalake", "file"})
     assert {"label/sales": "", "classification": "bronze", "mode": "append"}.items() <= orders.tags.items()
     assert orders.metadata["dagster/code_references"].code_references[0].file_path.endswith("sales/orders.yaml")
     assert orders.metadata["dagster/column_schema"].columns[1].type == "decimal(19,2)"
@@ -73,7 +74,7 @@ def test_definitions_merge_into_another_deployment(project):
 
 def test_a_schedule_runs_its_own_dataset_in_its_own_zone(project, dagster):
     project.declare(schedule="* * * * *", timezone="Asia/Tokyo")
-    project.write("datasets/e.yaml", "schedule: '* * * * *'\ntimezone: Asia/Tokyo")
+    project.write("datasets/e.yaml", "schedule: '* * * * *'\ntimezone: Asia/Seoul")
     definitions = dagster.definitions
     schedule = definitions.resolve_schedule_def("refresh_d")
     context = dg.build_schedule_context(
@@ -118,3 +119,16 @@ def test_defining_datasets_imports_no_engine_that_only_runs_need(project):
     project.declare()
     code = "import sys, dataset_platform.orchestration.definitions; print({'duckdb', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=project.root, text=True) == "set()\n"
+
+
+def test_jobs_say_when_they_run_and_assets_link_to_their_pages(project):
+    project.write("platform.yaml", "api: {public_url: 'https://data.example.com'}")
+    project.declare(schedule="@hourly", classification="gold")
+    project.other("e").declare(schedule="30 6 * * 1-5", timezone="Europe/Paris")
+    definitions = build_definitions(project.root)
+    assert {schedule.job_name for schedule in definitions.schedules} >= {
+        "load_at_the_start_of_every_hour_UTC",
+        "load_at_06_30_on_Monday_through_Friday_Europe_Paris",
+    }
+    spec = definitions.resolve_assets_def("d").get_asset_spec()
+    assert "gold" in spec.kinds and spec.metadata["page"].url == "https://data.example.com/catalog/d"

@@ -4,6 +4,7 @@ import dagster as dg
 
 from dataset_platform import api
 from dataset_platform.alerts.state import PROJECT_LABEL
+from dataset_platform.api.project_cache import ProjectCache
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError
 from dataset_platform.orchestration.sensors.failed_runs import failed_run_visitor, retry_status
@@ -23,7 +24,7 @@ def needs_alerts_sensor(project: ProjectConfig) -> bool:
         return True
 
 
-def alerts_sensor(project: ProjectConfig, ids: list[str]) -> dg.SensorDefinition:
+def alerts_sensor(projects: ProjectCache, ids: list[str]) -> dg.SensorDefinition:
     paused_until = 0.0
 
     def visitors(tick: Tick) -> list[Visitor]:
@@ -35,7 +36,7 @@ def alerts_sensor(project: ProjectConfig, ids: list[str]) -> dg.SensorDefinition
         return [failed_run_visitor(tick, sorted(set(ids) & set(tick.project.ids))), _alert_visitor(tick)]
 
     return define_sensor(
-        project.root,
+        projects,
         "alerts",
         "Tells subscribers of failures, of quality results, of schema changes and of recoveries.",
         visitors,
@@ -53,8 +54,15 @@ def _alert_visitor(tick: Tick) -> Visitor:
     )
 
     def visit(key: str, state: SensorState) -> SensorState:
-        sender.send_if_due(None if key == PROJECT_LABEL else key)
-        return state
+        if key == PROJECT_LABEL:
+            sender.send_if_due(None)
+            return state
+        activity = tick.activity(key)
+        if state.is_idle(activity, tick.now):
+            return state
+        sender.send_if_due(key)
+        is_waiting = api.automation.has_waiting_alerts(tick.project, key)
+        return SensorState() if is_waiting else tick.up_to_date(key, "", activity)
 
     def finish() -> list[str]:
         return [f"Sent {counted(sender.sent, 'alert')}.", *sender.problems]

@@ -4,21 +4,19 @@ They go by the dataset's reports and ledger, so a change counts whether Dagster,
 table is opened only when a report tells of a change.
 """
 
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
 from dataset_platform import api
+from dataset_platform.api.project_cache import ProjectCache
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.project import DatasetSpec, in_dependency_order
 from dataset_platform.orchestration.isolation import isolating
 from dataset_platform.orchestration.runs import (
-    DATASET_TAG,
     SINK_TAG,
     active_tag_values,
     external_asset_versions,
-    load_tags,
     sink_key,
 )
 from dataset_platform.orchestration.sensors.runner import (
@@ -38,9 +36,9 @@ MAX_SQL_ATTEMPTS = 3
 """SQL fails the same way on the same rows, unless it only ran out of memory beside other runs."""
 
 
-def inputs_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
+def inputs_sensor(projects: ProjectCache, ids: list[str], job: Any) -> dg.SensorDefinition:
     return define_sensor(
-        root,
+        projects,
         "changed_inputs",
         "Runs each derived dataset whose inputs have changed.",
         lambda tick: [_derived_dataset_visitor(tick, ids)],
@@ -49,10 +47,10 @@ def inputs_sensor(root: Path, ids: list[str], job: Any) -> dg.SensorDefinition:
     )
 
 
-def sinks_sensor(root: Path, sinks: list[tuple[str, str]], job: Any) -> dg.SensorDefinition:
+def sinks_sensor(projects: ProjectCache, sinks: list[tuple[str, str]], job: Any) -> dg.SensorDefinition:
     """`sinks` has each sink's dataset id and name."""
     return define_sensor(
-        root,
+        projects,
         "sinks",
         "Pushes each sink whose dataset has changed.",
         lambda tick: [_sink_visitor(tick, sinks)],
@@ -69,7 +67,7 @@ def _derived_dataset_visitor(tick: Tick, ids: list[str]) -> Visitor:
             valid_datasets.append(tick.project.dataset(dataset_id))
     watching = in_dependency_order(dataset for dataset in valid_datasets if dataset.config.watches_inputs)
     datasets = {dataset.id: dataset for dataset in watching}
-    about_to_change = datasets.keys() & active_tag_values(tick.instance, DATASET_TAG)
+    about_to_change = datasets.keys() & tick.busy_ids
 
     def visit(dataset_id: str, state: SensorState) -> SensorState | RunNeeded:
         dataset = datasets[dataset_id]
@@ -86,25 +84,34 @@ def _derived_dataset_visitor(tick: Tick, ids: list[str]) -> Visitor:
 
 def _compare_with_inputs(tick: Tick, dataset: DatasetSpec, state: SensorState) -> SensorState | RunNeeded:
     external_versions = external_asset_versions(dataset, tick.instance)
-    fingerprint = _inputs_fingerprint(dataset, external_versions)
-    if state.is_current(fingerprint, tick.now):
+    watched_ids = _watched_ids(dataset)
+    activity = tick.activity(dataset.id, *watched_ids)
+    if not external_versions and state.is_idle(activity, tick.now):
         return state
+    fingerprint = _inputs_fingerprint(dataset, watched_ids, external_versions)
+    if state.is_current(fingerprint, tick.now):
+        return state._replace(activity=activity)
     status = api.automation.upstream_status(dataset)
     if not status.is_due(external_versions):
-        return tick.up_to_date(fingerprint)
+        return tick.up_to_date(dataset.id, fingerprint, activity)
     has_been_tried = fingerprint == state.fingerprint and state.attempts > 0
     if has_been_tried and (status.stale_message or _would_fail_again(dataset, state.attempts)):
-        return state
-    return RunNeeded(fingerprint, dg.AssetKey(dataset.id), load_tags(dataset.id, "inputs"))
+        return tick.up_to_date(dataset.id, fingerprint, activity)._replace(attempts=state.attempts)
+    return RunNeeded.to_load(dataset, fingerprint, "inputs")
 
 
-def _inputs_fingerprint(dataset: DatasetSpec, external_versions: dict[str, str]) -> str:
-    """Changes with the dataset's settings, its inputs, and the datasets that its checks refer to."""
-    project = dataset.project
+def _watched_ids(dataset: DatasetSpec) -> list[str]:
+    """The dataset's inputs, and the datasets that its checks refer to."""
     referenced = {check.referenced_dataset.lower() for check in dataset.config.checks if check.references}
     ids = [upstream.id for upstream in dataset.inputs]
-    ids += [dataset_id for dataset_id in project.ids if dataset_id.lower() in referenced]
-    changes = [ReportStore(folder_to_read(project, dataset_id)).latest_change_id() for dataset_id in ids]
+    if referenced:
+        ids += [dataset_id for dataset_id in dataset.project.ids if dataset_id.lower() in referenced]
+    return ids
+
+
+def _inputs_fingerprint(dataset: DatasetSpec, ids: list[str], external_versions: dict[str, str]) -> str:
+    """Changes with the dataset's settings and with the rows of these datasets."""
+    changes = [ReportStore(folder_to_read(dataset.project, dataset_id)).latest_change_id() for dataset_id in ids]
     return fingerprint_of(changes, external_versions, source_fingerprint(dataset), dataset.config.model_dump_json())
 
 
@@ -133,14 +140,17 @@ def _sink_visitor(tick: Tick, sinks: list[tuple[str, str]]) -> Visitor:
         if key in busy_keys:
             return state
         dataset_id, name = sinks_by_key[key]
+        activity = tick.activity(dataset_id)
+        if state.is_idle(activity, tick.now):
+            return state
         target = SinkTarget(tick.project.dataset(dataset_id), name)
         table_folder = target.dataset.table_folder
         latest_change = ReportStore(table_folder).latest_change_id()
         fingerprint = fingerprint_of(latest_change, target.settings_fingerprint, target.sink.model_dump_json())
         if state.is_current(fingerprint, tick.now):
-            return state
+            return state._replace(activity=activity)
         if target.sink.watch and target.is_behind(Snapshot(table_folder)):
             return RunNeeded(fingerprint, sink_key(dataset_id, name), {SINK_TAG: key})
-        return tick.up_to_date(fingerprint)
+        return tick.up_to_date(key, fingerprint, activity)
 
     return Visitor("sinks", list(sinks_by_key), visit)

@@ -14,7 +14,6 @@ from dataset_platform.alerts.state import MAX_ALERT_AGE, RetryStatus, alerts_ena
 from dataset_platform.config.project import InvalidConfig, ProjectConfig
 from dataset_platform.orchestration.isolation import isolating
 from dataset_platform.orchestration.runs import (
-    DATASET_TAG,
     PLACE_TAG,
     SINK_TAG,
     dataset_of_step,
@@ -24,6 +23,7 @@ from dataset_platform.orchestration.runs import (
     trigger_of,
 )
 from dataset_platform.orchestration.sensors.runner import SensorState, Tick, Visitor
+from dataset_platform.orchestration.shared_runs import SHARED_TAG, datasets_of
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.reports.report_store import ReportStore
 
@@ -65,7 +65,7 @@ def _process_is_gone(tick: Tick, run: dg.DagsterRun, ids: list[str]) -> bool:
     steps = tick.instance.get_run_step_stats(run.run_id)
     dataset_ids = [dataset_of_step(step.step_key) or "" for step in steps if step.end_time is None]
     if not dataset_ids:
-        dataset_ids = [run.tags.get(DATASET_TAG) or run.tags.get(SINK_TAG, "").partition(".")[0]]
+        dataset_ids = list(datasets_of(run, tick.instance)) or [run.tags.get(SINK_TAG, "").partition(".")[0]]
     if not set(dataset_ids) <= set(ids):  # it is busy with an asset that is not ours, which may well be alive
         return False
     return not any(_is_active(tick, dataset_id, run) for dataset_id in dataset_ids)
@@ -87,7 +87,12 @@ def retry_status(report: Report, instance: dg.DagsterInstance) -> RetryStatus:
     """Whether Dagster will retry the run that wrote this report."""
     run_id = report.started_by.dagster_run
     record = instance.get_run_record_by_id(run_id) if run_id and report.status == "failure" else None
-    return _retry_status_of_run(record, instance) if record else "final"
+    if record is None:
+        return "final"
+    is_retried = instance.run_retries_retry_on_asset_or_op_failure and not report.rejected_files
+    if SHARED_TAG in record.dagster_run.tags and report.finished_at and not is_retried:
+        return "final"  # its alert need not wait for the other datasets of the run
+    return _retry_status_of_run(record, instance)
 
 
 def _retry_status_of_run(record: dg.RunRecord, instance: dg.DagsterInstance) -> RetryStatus:
@@ -110,7 +115,7 @@ def failed_run_visitor(tick: Tick, ids: list[str]) -> Visitor:
             if status == "unknown_yet":
                 break
             if record and status == "final":
-                for dataset_id in _unfinished_datasets(tick.instance, failure.run_id, ids):
+                for dataset_id in _unfinished_datasets(tick.instance, record.dagster_run, ids):
                     with isolating(f"{dataset_id}: run {failure.run_id} got no report", tick.errors):
                         _write_missing_report(tick, dataset_id, record, failure.event_log_entry)
             state = SensorState(str(failure.storage_id))
@@ -129,15 +134,16 @@ def _failures_after(tick: Tick, storage_id: str) -> list[dg.EventLogRecord]:
     return list(tick.instance.fetch_run_status_changes(recent, MAX_FAILURES_PER_TICK, ascending=True).records)
 
 
-def _unfinished_datasets(instance: dg.DagsterInstance, run_id: str, ids: list[str]) -> list[str]:
-    """The datasets whose load failed or was cut off, but not those that only waited for a failed step."""
+def _unfinished_datasets(instance: dg.DagsterInstance, run: dg.DagsterRun, ids: list[str]) -> list[str]:
+    """The datasets whose load failed or was cut off, but not those that only waited, or that another run takes over."""
+    run_id = run.run_id
     events = instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED)
     planned = {event.get_dagster_event().step_key for event in events}
     steps = instance.get_run_step_stats(run_id)
     started = {step.step_key for step in steps}
     succeeded = {step.step_key for step in steps if step.status and step.status.value in ("SUCCESS", "SKIPPED")}
     failed = started - succeeded
-    unfinished = planned & failed if failed else planned - started
+    unfinished = planned & failed if failed or (started and SHARED_TAG in run.tags) else planned - started
     return [dataset_id for dataset_id in ids if load_step_name(dataset_id) in unfinished]
 
 
@@ -159,7 +165,7 @@ def _failure_report(project: ProjectConfig, dataset_id: str, run: dg.DagsterRun,
     else:
         detail = " ".join(dagster_error.split())[:MAX_QUOTED_LENGTH]
         cause = Message(message=f"{_FAILED} Dagster said: {detail}" if detail else _FAILED, without_values=_FAILED)
-    report = Report(dataset=dataset_id, status="failure", started_by=trigger_of(run), mode=mode, config={})
+    report = Report(dataset=dataset_id, status="failure", started_by=trigger_of(run, dataset_id), mode=mode, config={})
     report.errors = [cause]
     report.finished_at = report.started_at
     report.is_refresh = run.tags.get(PLACE_TAG) != "dropzone"

@@ -3,20 +3,18 @@
 Every report leaves a marker in an outbox. Whoever publishes the report, its own run or a sensor, removes the marker.
 """
 
-import zlib
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 import dagster as dg
 
 from dataset_platform import api
+from dataset_platform.api.project_cache import ProjectCache
 from dataset_platform.masking_in_place.reports import MaskingReport, MaskingReportStore
 from dataset_platform.orchestration import metadata
 from dataset_platform.orchestration.checks import publish_check_results, sync_check_statuses
 from dataset_platform.orchestration.sensors.failed_runs import dead_run_visitor
 from dataset_platform.orchestration.sensors.runner import (
-    RECHECK_SECONDS,
     SensorState,
     Tick,
     Visitor,
@@ -25,6 +23,7 @@ from dataset_platform.orchestration.sensors.runner import (
 )
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
+from dataset_platform.store.workspace import list_workspaces
 from dataset_platform.text import counted
 
 MAX_REPORTS_PER_TICK = 50
@@ -32,19 +31,19 @@ MAX_REPORTS_PER_TICK = 50
 AnyReport = TypeVar("AnyReport", Report, MaskingReport)
 
 
-def reports_sensor(root: Path, ids: list[str]) -> dg.SensorDefinition:
+def reports_sensor(projects: ProjectCache, ids: list[str]) -> dg.SensorDefinition:
     def visitors(tick: Tick) -> list[Visitor]:
         # Separate visitors, so that a report that cannot be published does not leave a check green.
         return [dead_run_visitor(tick, ids), _report_visitor(tick, ids), _check_status_visitor(tick, ids)]
 
     description = "Shows the loads that were made outside this Dagster, and ends runs whose process is gone."
-    return define_sensor(root, "outside_loads", description, visitors)
+    return define_sensor(projects, "outside_loads", description, visitors)
 
 
-def masking_reports_sensor(root: Path, connections: list[str]) -> dg.SensorDefinition:
+def masking_reports_sensor(projects: ProjectCache, connections: list[str]) -> dg.SensorDefinition:
     description = "Shows the maskings in place and the restores that were made outside this Dagster."
     return define_sensor(
-        root, "outside_overwrites", description, lambda tick: [_masking_report_visitor(tick, connections)]
+        projects, "outside_overwrites", description, lambda tick: [_masking_report_visitor(tick, connections)]
     )
 
 
@@ -53,14 +52,22 @@ def _report_visitor(tick: Tick, ids: list[str]) -> Visitor:
     published_ids: list[str] = []
 
     def visit(dataset_id: str, state: SensorState) -> SensorState:
-        store = ReportStore(tick.project.lake / dataset_id)
+        activity = tick.activity(dataset_id)
+        if state.is_idle(activity, tick.now):
+            return state
+        table_folder = tick.project.lake / dataset_id
+        store = ReportStore(table_folder)
         store.recover()
+        may_yet_die = bool(list_workspaces(table_folder))  # that would leave no trace of activity
         latest_change = store.latest_change_id() or ""
         limit = MAX_REPORTS_PER_TICK - len(published_ids)
         reports = store.unpublished(limit)
         if not reports and limit and latest_change != state.fingerprint:
             reports = _published_elsewhere(tick.instance, dataset_id, store, latest_change)
             state = SensorState(latest_change)
+        if not reports and limit and not may_yet_die:
+            return tick.up_to_date(dataset_id, state.fingerprint, activity)
+        state = SensorState(state.fingerprint)
         if not reports:
             return state
         dataset = tick.project.dataset(dataset_id)
@@ -122,13 +129,14 @@ def _check_status_visitor(tick: Tick, ids: list[str]) -> Visitor:
     """Keeps asset checks equal to `dsp status`, so that one turns green when its problem is solved outside Dagster."""
 
     def visit(dataset_id: str, state: SensorState) -> SensorState:
-        # Damage and other tools' changes leave no report, so each dataset is also checked once per period. The offset
-        # spreads the datasets over that period.
-        period = (tick.now + zlib.crc32(dataset_id.encode())) // RECHECK_SECONDS
-        fingerprint = fingerprint_of(api.automation.problems_change_token(tick.project, dataset_id), period)
-        if fingerprint == state.fingerprint:
+        # Damage and other tools' changes leave no trace of activity. They show at the next periodic check.
+        activity = tick.activity(dataset_id)
+        if state.is_idle(activity, tick.now):
             return state
+        fingerprint = fingerprint_of(api.automation.problems_change_token(tick.project, dataset_id))
+        if state.is_current(fingerprint, tick.now):
+            return state._replace(activity=activity)
         is_settled = sync_check_statuses(tick.project.dataset(dataset_id), tick.instance)
-        return SensorState(fingerprint) if is_settled else SensorState()
+        return tick.up_to_date(dataset_id, fingerprint, activity) if is_settled else SensorState()
 
     return Visitor("checks", ids, visit)

@@ -1,0 +1,98 @@
+"""Runs that load several datasets, one after another, since starting a run costs far more than a small load.
+
+A step that fails does not stop the others. If one is slow, or kills the process, the sensor `shared_runs` starts new
+runs that *take over* the datasets behind it. Loads are idempotent, so a race costs no more than an empty load.
+"""
+
+import math
+import os
+import sys
+from collections.abc import Mapping, Sequence
+
+import dagster as dg
+
+from dataset_platform.config.models.derived import PythonSource
+from dataset_platform.config.project import DatasetSpec
+from dataset_platform.orchestration.runs import (
+    DATASET_TAG,
+    QUEUED_STATUSES,
+    RETRY_NUMBER_TAG,
+    RUNNING_STATUSES,
+    load_step_name,
+    runs_with_status,
+)
+
+SHARED_TAG = "dsp/shared"
+TAKES_OVER_TAG = "dsp/takes_over"
+"""The id of the run whose datasets this one loads instead."""
+DATASETS_PER_RUN = 8
+"""About so many small loads take as long as the start of a run."""
+MAX_DATASETS_PER_RUN = 50
+
+
+def may_share_run(dataset: DatasetSpec) -> bool:
+    """A Python function can change its process in any way, so it gets its own."""
+    return not isinstance(dataset.config.source, PythonSource)
+
+
+def shared_run_requests(
+    instance: dg.DagsterInstance, ids: Sequence[str], tags: Mapping[str, str], run_key: str, *, min_runs: int = 1
+) -> list[dg.RunRequest]:
+    """Spreads the datasets over as many runs as pay off and can work at once. None may be an input of another."""
+    count = max(min_runs, math.ceil(len(ids) / DATASETS_PER_RUN))
+    if count > 1:
+        count = max(min(count, _parallel_runs(instance)), math.ceil(len(ids) / MAX_DATASETS_PER_RUN))
+    groups = [ids[start::count] for start in range(min(count, len(ids)))]
+    return [
+        dg.RunRequest(
+            f"{run_key}:{group[0]}",
+            tags={**tags, SHARED_TAG: "true"} if len(group) > 1 else {**tags, DATASET_TAG: group[0]},
+            asset_selection=[dg.AssetKey(dataset_id) for dataset_id in group],
+        )
+        for group in groups
+    ]
+
+
+def _parallel_runs(instance: dg.DagsterInstance) -> int:
+    """How many runs can work at once. The default launcher has only this machine's cores."""
+    queue = instance.get_concurrency_config().run_queue_config
+    limit = queue.max_concurrent_runs if queue and queue.max_concurrent_runs > 0 else sys.maxsize
+    if isinstance(instance.run_launcher, dg.DefaultRunLauncher):
+        return min(limit, max(2, os.cpu_count() or 1))
+    return limit
+
+
+def datasets_of(run: dg.DagsterRun, instance: dg.DagsterInstance) -> set[str]:
+    """The datasets that a sensor's or a schedule's run was started for, unless another run has taken them over."""
+    if SHARED_TAG not in run.tags:
+        return {run.tags[DATASET_TAG]} if DATASET_TAG in run.tags else set()
+    ids = _selected_ids(run) - taken_over_from(run, instance)
+    steps = run.step_keys_to_execute  # a retry leaves out those that succeeded
+    return {dataset_id for dataset_id in ids if not steps or load_step_name(dataset_id) in steps}
+
+
+def taken_over_from(run: dg.DagsterRun, instance: dg.DagsterInstance) -> set[str]:
+    """The datasets that other runs load instead of this one."""
+    if SHARED_TAG not in run.tags:
+        return set()
+    successors = instance.get_runs(dg.RunsFilter(tags={TAKES_OVER_TAG: first_attempt_id(run)}))
+    return {dataset_id for successor in successors for dataset_id in _selected_ids(successor)}
+
+
+def first_attempt_id(run: dg.DagsterRun) -> str:
+    """Dagster's automatic retries count as the same run. One that a person starts again does not."""
+    return (run.root_run_id if RETRY_NUMBER_TAG in run.tags else None) or run.run_id
+
+
+def busy_datasets(instance: dg.DagsterInstance) -> set[str]:
+    """The datasets that a queued or running run has yet to load. One whose step in a shared run has ended is free."""
+    busy: set[str] = set()
+    for run in runs_with_status(instance, QUEUED_STATUSES + RUNNING_STATUSES):
+        steps = instance.get_run_step_stats(run.run_id) if SHARED_TAG in run.tags else []
+        ended = {step.step_key for step in steps if step.end_time}
+        busy.update(name for name in datasets_of(run, instance) if load_step_name(name) not in ended)
+    return busy
+
+
+def _selected_ids(run: dg.DagsterRun) -> set[str]:
+    return {key.path[-1] for key in run.asset_selection or ()}
