@@ -70,7 +70,8 @@ class ConformTarget:
         known = known_columns(self.config, self.columns)
         headers = [*known, *(column.header for column in known.values() if column.header), *self.header_mapping]
         is_first_load = known.keys().isdisjoint(self.columns)
-        return KnownHeaders(frozenset(map(loose_name, headers)), is_first_load, self.xml_path)
+        former_headers = frozenset(column.header or name for name, column in self.former_columns.items())
+        return KnownHeaders(frozenset(map(loose_name, headers)), is_first_load, self.xml_path, former_headers)
 
     def xml_name_mapper(self) -> XmlNameMapper:
         return XmlNameMapper(self.columns, self.former_columns, self.header_mapping, self.earlier_files)

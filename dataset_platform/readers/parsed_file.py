@@ -27,6 +27,8 @@ class KnownHeaders:
     """Whether no file has filled a column yet."""
     xml_path: tuple[str, ...] = ()
     """Where the records were found in the latest XML file, from the root."""
+    former_headers: frozenset[str] = frozenset()
+    """In a reload, the headers that the table had before it was cleared, as they were written."""
 
     def count(self, cells: Iterable[str]) -> int:
         """How many of the known headers are among these cells."""

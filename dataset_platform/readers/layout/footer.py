@@ -153,7 +153,8 @@ def _footnotes(footer: list[SampleRow], rows: list[SampleRow], body: Body, setti
     is_apart = first.line in after_gaps(rows)
     are_remarks = all(row.is_remark for row in footer)
     _, _, gaps, weight = body.compare(first)
-    lacks_values = bool(body.value_positions) and not re.search(r"\d", "".join(first.cells))
+    lacks_values = any(position in gaps or len(first.cells) != body.width for position in body.value_positions)
+    lacks_values = lacks_values and not re.search(r"\d", "".join(first.cells))
     are_notes = weight >= DOUBT if are_remarks else len(footer) == 1 and lacks_values
     is_count = (
         len(footer) == 1 and first.shapes[0] == "hint" and first.holds_count(count - 1) and (count > 10 or bool(gaps))

@@ -155,7 +155,7 @@ def _title_or_header(first: SampleRow, other_header: SampleRow) -> Rejected:
 def _is_header(first: SampleRow, body: Body, known_headers: KnownHeaders) -> bool:
     """A first row is the header only if it is known, or differs from the body."""
     known_count = known_headers.count(first.cells)
-    if known_count > body.width / 2:
+    if max(known_count, len(known_headers.former_headers.intersection(first.cells))) > body.width / 2:
         return True
     if not body.rows:
         return first.is_all_text
@@ -204,7 +204,9 @@ def _more_header_rows(header: SampleRow, below: list[SampleRow], body: Body, set
         return []
     body = Body(below[1:], body.width)
     # One word among numbers may be an invalid value, and one row says little about a column of text.
-    min_weight = DOUBT if body.shapes or len(body.rows) < 2 else STRONG
+    min_weight = DOUBT if body.shapes or len(body.rows) < 2 or body.width == 1 else STRONG
+    if body.width == 1 and not body.rows:
+        return []
     count = 0
     for row in takewhile(lambda row: len(row.cells) == body.width, below[:MAX_TITLE_ROWS]):
         cells = ["" if cell in settings.null_values else cell for cell in row.cells]
@@ -221,10 +223,11 @@ def _more_header_rows(header: SampleRow, below: list[SampleRow], body: Body, set
 
 
 def _are_units(header: SampleRow, rows: list[SampleRow], body: Body) -> bool:
-    """Whether the rows have only words above columns of numbers, which the header names well enough alone."""
+    """Whether the rows have only short words or symbols above columns of numbers, which the header names well enough alone."""
     positions = {position for row in rows for position, cell in enumerate(row.cells) if cell}
     has_names = len(set(header.cells) - {""}) == body.width
-    are_words = all(row.is_all_text for row in rows)
+    cells = [cell for row in rows for cell in row.cells]
+    are_words = all(row.is_all_text for row in rows) and not any(re.fullmatch(r"[\w ]{4,}", cell) for cell in cells)
     return has_names and are_words and all(position and body.shapes.get(position) == "number" for position in positions)
 
 

@@ -66,7 +66,8 @@ class InnerRows:
         min_distance = 2 if body.width > 2 else 3  # with two columns, one missing value makes such a row
         starts_sections = len(rows) > 1 and rows[0].line == self._layout.first_rows[0].line
         starts_sections &= all(b.line - a.line >= min_distance for a, b in pairwise(self._lone_texts))
-        starts_sections &= not any(map(body.recurs, rows))
+        texts = [row.text for row in self._layout.first_rows]
+        starts_sections &= not any(map(body.recurs, rows)) and (len(texts) < 5 or texts != sorted(texts))
         for row in rows:
             _, conflicts, gaps, _ = body.compare(row)
             position = 0 if row.cells[0] else 1

@@ -47,16 +47,17 @@ def names_columns(body: Body, row: SampleRow, min_weight: float) -> bool:
 def surprise(cell: str, column: list[str]) -> float:
     """In bits, how unlikely a column's next value is to differ from the others as this text does.
 
-    The chance of something new grows with the variety so far (Witten-Bell smoothing).
+    The chance of something new grows with the variety so far (Witten-Bell smoothing). One value may be written in its
+    own way, as `IBM` is among other firms, so that counts only up to STRONG.
     """
     bits = [0.0]
     for variety, trait, *others in zip(_VARIETIES, *(_traits(text[:100]) for text in (cell, *column)), strict=True):
         seen = set(others)
         if seen and trait not in seen:
-            bits.append(math.log2((len(column) + variety) / (len(seen) - 1 + variety)))
+            bits.append(min(math.log2((len(column) + variety) / (len(seen) - 1 + variety)), STRONG))
     if len(column) > 3 and column == sorted(set(column)) and cell > column[0]:
         bits.append(math.log2(math.factorial(len(column))))  # the chance that the others are in order by accident
-    return min(max(bits), DOUBT - 1)
+    return min(max(bits), STRONG + 2)
 
 
 def starts_with_usual_names(row: SampleRow) -> bool:
@@ -93,7 +94,7 @@ def _text_weight(body: Body, row: SampleRow, labels: list[int]) -> float:
         else:
             is_label = row.shapes[position] not in ("empty", "prose") or cell.endswith("?") or len(column) > 20
             bits = surprise(cell, column) if column else 1
-            weight += max(as_name, bits if is_label else 0) - _COST_PER_CELL
+            weight += max(as_name, bits if is_label else 0) - (_COST_PER_CELL if body.width > 1 else 0)
     if {"lower", "capitalized"} <= set(map(_style, filter(None, row.cells))):
         weight -= 2
     return weight
@@ -106,7 +107,7 @@ def _name_weight_above(cell: str, column: list[str]) -> int:
     if cell in ("a", "n") and words != column:
         return WEAK + 1
     tolerated = max(len(column) / 8, 0 if weight == DOUBT else 1)
-    return 1 if weight and sum(name_weight(text) >= weight for text in words) > tolerated else weight
+    return WEAK - 1 if weight and sum(name_weight(text) >= weight for text in words) > tolerated else weight
 
 
 @lru_cache(maxsize=1024)
@@ -114,8 +115,9 @@ def name_weight(cell: str) -> int:
     """A usual name weighs in full, and one that starts or ends with a usual word about half."""
     names = usual_names()
     words = [word.lower() if len(word) > 1 else word for word in _WORD.findall(cell)] or [""]
+    words = [word if word in names else re.sub("s$", "", re.sub("ies$", "y", word)) for word in words]
     if all(word in names for word in words):
-        return max(map(names.__getitem__, words))
+        return names[words[-1]]
     has_usual_ending = any(f"-{words[-1][start:]}" in names for start in range(len(words[-1])))
     has_usual_word = any(len(word) > 1 and names.get(word) == DOUBT for word in (words[0], words[-1]))
     is_unit = cell.startswith(("(", "[")) and cell.endswith((")", "]"))

@@ -37,6 +37,7 @@ class _Entry(NamedTuple):
     weight: float = 0
     is_marked: bool = False
     """Whether it has a label such as `Total`, or none at all."""
+    label: str = ""
 
 
 def find_totals(body: Body, frames: Iterable[pl.DataFrame], *, tries_all: bool, min_weight: int = DOUBT) -> Totals:
@@ -158,7 +159,7 @@ def _entries(body: Body, rows: pl.DataFrame, tries_all: bool) -> Iterator[_Entry
             marks: _Marks = frozenset([*odd, *gaps, *{"hint"}.intersection(row.shapes)])
             weight = weight or (STRONG if "hint" in marks else 0) + (WEAK if gaps else 0)
             is_unlabelled = not row.cells[0] and set(row.shapes) == {"empty", "number"}
-            yield _Entry(line, 1, sums, marks, weight, is_marked="hint" in marks or is_unlabelled)
+            yield _Entry(line, 1, sums, marks, weight, is_marked="hint" in marks or is_unlabelled, label=row.cells[0])
         elif any(sums):
             yield _Entry(line, size, sums)
 
@@ -194,9 +195,13 @@ def _add_up(entries: list[_Entry], totals: set[int], position: int, unit: int) -
 def _ends_with_sum(entries: list[_Entry]) -> bool:
     """Whether the last row is the sum of all others in every column. However small, that leaves a doubt.
 
-    Numbers that count up, such as 10, 20 and 30, have a simpler explanation.
+    Numbers that count up, such as 10, 20 and 30, and rows named `a`, `b` and `c`, have a simpler explanation.
     """
-    if sum(entry.size for entry in entries) < 3 or entries[-1].marks is None:
+    if (
+        sum(entry.size for entry in entries) < 3
+        or entries[-1].marks is None
+        or re.fullmatch("[b-z]", entries[-1].label)
+    ):
         return False
     columns = [list(column) for column in zip(*(entry.amounts for entry in entries), strict=True) if any(column)]
     counts_up = all(column == [column[0], 2 * column[0], 3 * column[0]] for column in columns)

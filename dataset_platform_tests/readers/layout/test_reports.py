@@ -41,6 +41,10 @@ def offered_choices(content):
         ("city,n\nRome,0\nLeeds,2\nEurope,2\n", {"skip_totals": True}, 2),
         ("item,n\na,120.50\nb,80.25\nSubtotal,200.75\nVAT,40.15\nDue,240.90\n", {"skip_totals": False}, 5),
         ("Jo Rossi,Data Engineer\nDmitri Lee,Nurse\nCarla Lee,Cook\n", {"header": False}, 3),
+        ("IBM,Armonk\n" + "Acme,Lyon\nGlobex,Amsterdam\nInitech,Pau\nHooli,Berlin\n", {"header": False}, 5),
+        ("Ann,Product Manager\nBob,Cook\nCy,Nurse\n", {"header": False}, 3),
+        ("city,temp\n,error\nLyon,12\nPau,15\n", {"header_rows": 1}, 3),
+        ("name,n\nann,5\nbob,9\n\nMary Ann,unknown\n", {"skip_footer": 1}, 2),
         ("Ann,Lyon\nBob,Nice\n", {"header": False}, 2),
         ("Ada\nGrace\nEdsger\n", {"header": False}, 3),
         ("name,city,role\nNom,Ville,Rôle\nAnn,Lyon,cook\n", {"header_rows": 2}, 1),
@@ -144,6 +148,11 @@ def test_a_refusal_names_the_setting_that_loads_the_data(project, content, setti
         ("Nimi,Kaupunki\nAnn,Turku\nBob,Oulu\n", 2),
         ("Имя,Город\nЮля,Тула\nЯн,Уфа\n", 2),
         ("氏名,住所\n山田,東京\n田中,大阪\n", 2),
+        ("Countries,Capitals\nFrance,Paris\nItaly,Rome\nSpain,Madrid\n", 3),
+        ("field,type,description\nid,integer,Unique identifier\nemail,string,Contact address\nday,date,When\n", 3),
+        ("company,city\nIBM,Armonk\nAcme,Lyon\nGlobex,Amsterdam\nInitech,Pau\nHooli,Berlin\n", 5),
+        ("country,gdp,people\nAruba,,\nBelize,1.5,3\nCuba,,\nFiji,2.5,7\nGhana,9.1,2\n", 5),
+        ("k,n\na,2\nb,3\nc,5\n", 3),
         ("gaukas,ukeng\nAnn,Lyon\nBob,Nice\n", 2),
         ("Sales,January\n" + TABLE, 3),
         ("Sales report,January 2025,,Page 1\n\n" + TABLE, 3),
@@ -250,6 +259,15 @@ def test_known_headers_settle_where_the_table_starts(project):
 def test_a_first_row_of_text_without_a_known_header_looks_like_data(project):
     project.loads("Name,City\nAnn,Lyon\n")
     assert "header: false" in project.refuses("Bob,Nice\nCyril,Pau\nDi,Toulouse\n")
+
+
+@pytest.mark.slow
+def test_a_header_that_has_loaded_once_needs_no_other_evidence_in_a_reload(project):
+    project.reads_as(header=True)
+    project.loads("Winner,Venue\nAnn,Lyon\nBob,Nice\nCarla,Amsterdam\n")
+    project.reads_as()
+    project.dsp("reload", "d", "--yes")
+    assert project.rows("winner") == [("Ann",), ("Bob",), ("Carla",)]
 
 
 def test_a_last_row_with_words_in_typed_columns_is_quarantined(project):
