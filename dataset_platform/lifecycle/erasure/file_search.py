@@ -85,7 +85,10 @@ def search_file(
     entries = _with_leading_entry(context, entries)
     for config in _candidate_configs(context, entries):
         try:
-            tables = list(_search_tables(context, matcher, file, entries, config))
+            try:
+                tables = list(_search_tables(context, matcher, file, entries, config))
+            except Rejected:
+                tables = list(_search_tables(context, matcher, file, entries, _with_doubtful_rows(config)))
         except (Rejected, PgpSetupError):
             continue
         result = result or tables
@@ -161,13 +164,16 @@ def _lenient(config: DatasetConfig, *, holds_history: bool) -> DatasetConfig:
     # A load refuses a two-digit year far ahead. A search reads it as the loads did that accepted it.
     settings = config.source.format
     settings = settings.model_copy(update={"latest_year": settings.latest_year or DEFAULT_LATEST_YEAR})
-    if settings.skip_totals is None:  # an earlier version may have loaded them as rows
-        settings = settings.model_copy(update={"skip_totals": False})
-    if settings.skip_headings is None:
-        settings = settings.model_copy(update={"skip_headings": False})
     source = config.source.model_copy(update={"format": settings})
     config = config.model_copy(update={"columns": columns, "load": load, "source": source})
     return config.with_mode("history") if holds_history else config  # there, no header fills valid_from
+
+
+def _with_doubtful_rows(config: DatasetConfig) -> DatasetConfig:
+    """Totals and headings that reject a file today are read as rows, as an earlier version may have loaded them."""
+    unset = [key for key in ("skip_totals", "skip_headings") if getattr(config.source.format, key) is None]
+    settings = config.source.format.model_copy(update=dict.fromkeys(unset, False))
+    return config.model_copy(update={"source": config.source.model_copy(update={"format": settings})})
 
 
 def _search_tables(

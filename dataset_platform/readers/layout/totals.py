@@ -56,8 +56,8 @@ def find_totals(body: Body, frames: Iterable[pl.DataFrame], *, tries_all: bool, 
                 totals.update(lines)
             if not sums:
                 break
-    if not totals and _ends_with_sum(entries):
-        return {entries[-1].line: False}
+    if not totals:
+        return {entries[-1].line: False} if _ends_with_sum(entries) else {}
     # An odd row that is left may be a total of another kind, or a tax on one.
     are_marked = all(row.is_marked if row.line in totals else not (row.is_marked or row.weight) for row in entries)
     is_certain = are_marked and any(_add_up(entries, totals, position, unit) for position, unit in enumerate(units))

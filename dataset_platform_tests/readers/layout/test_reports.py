@@ -270,6 +270,15 @@ def test_a_header_that_has_loaded_once_needs_no_other_evidence_in_a_reload(proje
     assert project.rows("winner") == [("Ann",), ("Bob",), ("Carla",)]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("footer", [",,203.85\n", "Rows,3,\n"])
+def test_what_a_load_left_out_stays_out_when_an_erasure_has_changed_the_sums(project, footer):
+    project.loads("area,who,n\nN,ann,120.50\nN,bob,80.25\nN,cy,3.10\n" + footer)
+    project.dsp("erase", "d", "--where", "who = 'bob'", "--yes")
+    project.dsp("reload", "d", "--yes")
+    assert project.rows("who") == [("ann",), ("cy",)]
+
+
 def test_a_last_row_with_words_in_typed_columns_is_quarantined(project):
     project.declare(load={"on_invalid": "quarantine"})
     project.loads(TABLE)
