@@ -75,7 +75,8 @@ def data_chunks(read_chunks: ReadChunks, layout: TableLayout, settings: Format) 
     if cut_off and settings.verify_footer:
         _verify_footer(cut_off[0], rows, body, row_count, frames())
     _note_skipped(layout, "a total", list(totals), choices=[_TOTALS_ARE_DATA])
-    _note_skipped(layout, "a page header", sorted(inner_rows.page_headers))
+    keep_repeats = [] if settings.header_rows else [Choice("These rows are data", {"header_rows": 1})]
+    _note_skipped(layout, "a page header", sorted(inner_rows.page_headers), choices=keep_repeats)
     _note_skipped(layout, "a heading", inner_rows.headings)
     _note_skipped(layout, "a footnote", footnotes, value=footer[0].text if footnotes else None)
     yield from (_without(chunk, [*lines, *totals, *footnotes]) for chunk, lines in held)

@@ -86,7 +86,9 @@ def find_layout(rows: list[SampleRow], settings: Format, known_headers: KnownHea
         more_rows = _more_header_rows(first, below, body, settings)
         if not _are_units(first, more_rows, body):
             _reject_more_header_rows(first, more_rows)
-        notes += [Finding("was taken for units and skipped", row.line, value=row.text) for row in more_rows]
+        for row in more_rows:
+            choices = [Choice(f"Row {row.line} is data", {"header_rows": 1})]
+            notes.append(Finding("was taken for units and skipped", row.line, value=row.text, choices=choices))
         header_rows += more_rows
         below = below[len(more_rows) :]
         body = Body(below, len(headers)) if more_rows else body
@@ -223,12 +225,13 @@ def _more_header_rows(header: SampleRow, below: list[SampleRow], body: Body, set
 
 
 def _are_units(header: SampleRow, rows: list[SampleRow], body: Body) -> bool:
-    """Whether the rows have only short words or symbols above columns of numbers, which the header names well enough alone."""
+    """Whether the rows have only short words or symbols above numbers, and the header needs no more names."""
     positions = {position for row in rows for position, cell in enumerate(row.cells) if cell}
+    are_in_number_columns = all(position and body.shapes.get(position) == "number" for position in positions)
     has_names = len(set(header.cells) - {""}) == body.width
     cells = [cell for row in rows for cell in row.cells]
     are_words = all(row.is_all_text for row in rows) and not any(re.fullmatch(r"[\w ]{4,}", cell) for cell in cells)
-    return has_names and are_words and all(position and body.shapes.get(position) == "number" for position in positions)
+    return has_names and are_words and are_in_number_columns
 
 
 def _reject_more_header_rows(header: SampleRow, rows: list[SampleRow]) -> None:

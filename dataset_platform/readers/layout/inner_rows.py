@@ -10,7 +10,7 @@ import polars as pl
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Choice, Finding, Rejected
-from dataset_platform.readers.layout.body import DOUBT, SAMPLE_ROWS, STRONG, WEAK, Body, SampleRow, after_gaps
+from dataset_platform.readers.layout.body import SAMPLE_ROWS, STRONG, WEAK, Body, SampleRow, after_gaps
 from dataset_platform.readers.layout.header import TableLayout
 from dataset_platform.readers.layout.labels import names_columns, surprise, usual_names
 from dataset_platform.readers.layout.tables import PAGE_NUMBER, reject_several_tables
@@ -56,28 +56,18 @@ class InnerRows:
         return pages
 
     def reject_headings(self, last_record: int) -> None:
-        """Reject the rows above that line that have only a text and another sign, or divide the whole table."""
+        """Reject the rows above that line that have only a text, and another sign against them."""
         rows = [row for row in self._lone_texts if row.line < last_record]
         if not rows:
             return
         lines = {row.line for row in self._lone_texts}
         body = Body([row for row in self._layout.first_rows if row.line not in lines], self._layout.body.width)
+        start_sections = len(rows) > 1 and self._divides_table(body)
         set_apart = after_gaps(self._layout.first_rows)
-        min_distance = 2 if body.width > 2 else 3  # with two columns, one missing value makes such a row
-        starts_sections = len(rows) > 1 and rows[0].line == self._layout.first_rows[0].line
-        starts_sections &= all(b.line - a.line >= min_distance for a, b in pairwise(self._lone_texts))
-        texts = [row.text for row in self._layout.first_rows]
-        starts_sections &= not any(map(body.recurs, rows)) and (len(texts) < 5 or texts != sorted(texts))
         for row in rows:
-            _, conflicts, gaps, _ = body.compare(row)
-            position = 0 if row.cells[0] else 1
-            weight = WEAK if gaps else 0
-            weight += STRONG if starts_sections or row.line in set_apart else 0
-            if row.line not in self._short_lines:  # alone, such a row is invalid
-                column = body.column(position)
-                is_odd = position in conflicts if position in body.shapes else surprise(row.text, column) >= STRONG
-                weight += STRONG if is_odd and (len(column) > 4 or position in body.value_positions) else 0
-            if weight >= DOUBT and not body.recurs(row):
+            is_odd = row.line not in self._short_lines and _is_odd(body, row)  # alone, a short row is invalid
+            has_sign = start_sections or row.line in set_apart or is_odd
+            if has_sign and body.compare(row).gaps and not body.recurs(row):
                 fix = "Set source.format.skip_headings: true to leave out all such rows, or false if they are data."
                 choices = [
                     Choice("Leave out the headings", {"skip_headings": True}),
@@ -85,6 +75,17 @@ class InnerRows:
                 ]
                 reason = "looks like a heading inside the table"
                 raise Rejected(Finding(reason, row.line, value=row.text, fix=fix, count=len(rows), choices=choices))
+
+    def _divides_table(self, body: Body) -> bool:
+        """Whether the lone texts start at the top, each above some records, and are not sorted in among them."""
+        rows = self._lone_texts
+        first_rows = self._layout.first_rows
+        min_distance = 2 if body.width > 2 else 3  # with two columns, one missing value makes such a row
+        are_spread = all(below.line - above.line >= min_distance for above, below in pairwise(rows))
+        texts = [row.text for row in first_rows]
+        are_sorted_in = len(texts) > 4 and texts == sorted(texts)
+        is_at_top = rows[0].line == first_rows[0].line
+        return is_at_top and are_spread and not are_sorted_in and not any(map(body.recurs, rows))
 
     def _may_start_table(self, chunk: RawChunk, pages: list[int]) -> bool:
         """Whether all rows are worth searching for tables: after a run of ragged rows, or a row of labels."""
@@ -121,6 +122,17 @@ def tables_with_inner_rows(body: Body, rows: pl.DataFrame, tables: pl.Series) ->
         return []
     lines = pl.concat([_label_rows(body, rows)[LINE], _lone_text_rows(body, rows)[LINE]])
     return tables.filter(rows[LINE].is_in(lines.implode())).to_list() if len(lines) else []
+
+
+def _is_odd(body: Body, row: SampleRow) -> bool:
+    """Whether a row's only text is unlike its column. A few texts do not tell, but a few numbers or dates do."""
+    position = row.cells.index(row.text)
+    column = body.column(position)
+    if len(column) < 5 and position not in body.value_positions:
+        return False
+    if position in body.shapes:
+        return position in body.compare(row).conflicts
+    return surprise(row.text, column) >= STRONG
 
 
 def _label_rows(body: Body, rows: pl.DataFrame, is_candidate: pl.Expr | None = None) -> pl.DataFrame:
