@@ -55,6 +55,7 @@ WORKLOADS = {
     "csv": Workload("CSV"),
     "gzip": Workload("CSV, gzipped", "csv.gz"),
     "line_breaks": Workload("CSV with line breaks in 2% of the rows", flaw=_rarely(50, "note", "ring\ntwice")),
+    "french": Workload("CSV, French dialect", "fr.csv"),
     "jsonl": Workload("JSON Lines", "jsonl"),
     "json": Workload("JSON arrays", "json"),
     "objects": Workload("JSON, one object in each", "json", rows=1),
@@ -73,6 +74,14 @@ WORKLOADS = {
         mode="upsert",
         settings=CHECKS | QUARANTINE,
         flaw=_rarely(1000, "status", "lost"),
+    ),
+    "rejected_upsert": Workload(
+        "Upsert, one file in 300 rejected", mode="upsert", flaw=_rarely(30_000, "quantity", "?")
+    ),
+    "duplicates": Workload(
+        "A unique column that quarantines 0.1%",
+        settings=CHECKS | QUARANTINE,
+        flaw=_rarely(1000, "order_id", "5"),
     ),
     "rejected": Workload("One file in 300 rejected", flaw=_rarely(30_000, "quantity", "?")),
 }
@@ -97,6 +106,8 @@ def _encode(rows: pl.DataFrame, extension: str) -> bytes:
         rows.write_parquet(data)
     elif extension == "xlsx":
         rows.write_excel(data)
+    elif extension == "fr.csv":
+        rows.write_csv(data, separator=";", decimal_comma=True, datetime_format=orders.FRENCH)
     elif extension == "jsonl":
         as_text.write_ndjson(data)
     elif extension == "json":
@@ -140,6 +151,9 @@ def _read_bare(workload: Workload, paths: list[Path]) -> pl.LazyFrame:
         records = [{cell.tag: cell.text for cell in order} for path in paths for order in etree.parse(path).getroot()]
         numbers = {"order_id": pl.Int64, "customer": pl.Int64, "quantity": pl.Int64, "amount": pl.Float64}
         return pl.LazyFrame(records).cast(pl.Schema(numbers)).with_columns(pl.col("gift") == "true")
+    if workload.extension == "fr.csv":
+        rows = pl.scan_csv(paths, separator=";", decimal_comma=True)
+        return rows.with_columns(pl.col("updated_at").str.to_datetime(orders.FRENCH))
     return pl.scan_csv(paths, ignore_errors=workload.flaw is not None)
 
 
@@ -161,7 +175,7 @@ def measure(name: str, tool: str, folder: Path) -> tuple[float, float]:
         start = time.perf_counter()
         process = subprocess.run(command, capture_output=True, text=True, check=False)
         seconds = time.perf_counter() - start
-        if process.returncode and not (name == "rejected" and (project / "lake/orders/_delta_log").exists()):
+        if process.returncode and not (workload.flaw is not None and (project / "lake/orders/_delta_log").exists()):
             sys.exit(process.stdout + process.stderr)
         return seconds, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu_before
 

@@ -18,7 +18,7 @@ from dataset_platform.conform.inference.numbers import NumberParser
 from dataset_platform.conform.inference.timestamps import TimestampParser
 from dataset_platform.conform.mapping import known_columns, map_headers
 from dataset_platform.conform.row_errors import MAX_FINDINGS, ErrorSample, Rule, cells_as_text, findings_of
-from dataset_platform.errors import Finding
+from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.file_loader import FileLoader
 from dataset_platform.loading.modes.grouped import FILE
 from dataset_platform.readers.cells import null_unless
@@ -28,6 +28,8 @@ from dataset_platform.readers.shapes import NestedShape
 from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.types import STRING
 
+MAX_CELLS = 12_000_000
+"""Bounds the memory of a group whose records each have few of many keys."""
 _HAS_OWN_MESSAGE = r"[.,][0-9]{7}|^(?:\+|-?0)[0-9]+$"
 """Invalid values whose message depends on the other invalid values of their chunk."""
 
@@ -44,6 +46,8 @@ class ConformedGroup:
         chunks: list[ConformedChunk] = []
         for chunk in conformer.chunks():
             chunks = [chunk] if chunk.starts_over else [*chunks, chunk]
+            if conformer.result.rows_read * len(conformer.result.column_names) > MAX_CELLS:
+                raise Rejected(Finding("has too many cells for one group"))
         valid = [chunk.rows for chunk in chunks if chunk.rows is not None]
         invalid = [chunk.quarantined for chunk in chunks if chunk.quarantined is not None]
         self._file = conformer.result

@@ -17,6 +17,7 @@ from dataset_platform import log
 from dataset_platform.config.fast_paths import FastPath, is_allowed
 from dataset_platform.loading.delivery import LoadItem
 from dataset_platform.loading.file_loader import FileLoader
+from dataset_platform.loading.modes import STRATEGIES
 from dataset_platform.readers.byte_source import small_content
 from dataset_platform.sources.files.source_file import SourceFile
 
@@ -34,7 +35,11 @@ def is_eligible(loader: FileLoader, items: Sequence[LoadItem]) -> bool:
     context = loader.context
     if len(items) < MIN_FILES or items[0].replayed_entry or items[0].options or not items[0].is_file:
         return False
+    from dataset_platform.loading.modes.grouped import GROUP_STRATEGIES
+
     updated_at = context.config.columns.get(context.config.load.updated_at or "")
+    if STRATEGIES[context.mode.name] not in GROUP_STRATEGIES:
+        return False
     if loader.observer or context.blocklists or (updated_at and updated_at.default is not None):
         return False
     return is_allowed(FastPath.SMALL_FILES, context.config)

@@ -61,13 +61,16 @@ def _read_one_by_one(files: Sequence[NamedBytes], settings: Format, known_header
         return None
     signature = _signature(first)
     read: list[_ReadFile | None] = [first]
-    cells = 0
+    headers = set(first[0].headers)
+    row_count = 0
     for file in files[1:]:
-        if cells > MAX_CELLS or not any(read[-MAX_MISFITS:]):
+        if row_count * len(headers) > MAX_CELLS or not any(read[-MAX_MISFITS:]):
             break
         other = _read(file, settings, known_headers)
         read.append(other if other and _signature(other) == signature else None)
-        cells += sum(len(chunk.lines) * len(chunk.columns) for chunk in other[1]) if other else 0
+        if other:
+            headers.update(other[0].headers)
+            row_count += sum(len(chunk.lines) for chunk in other[1])
     while read[-1] is None:
         read.pop()
 

@@ -66,11 +66,15 @@ class FileDeliveries:
     def _create_items(self) -> None:
         """Hash and date each file. They load by date, and then as they were named or by modification time."""
         files = self._files
+        reports = self._context.report.files
+        if len(reports) != len(files) or any(report.sha256 or report.status != "pending" for report in reports):
+            reports = [FileReport(name=file.name, size=file.size) for file in files]  # not those of an earlier attempt
+        report_of = dict(zip(files, reports, strict=True))
         if self._request.files is None:
             files = sorted(files, key=lambda file: (file.modified_ns, file.name))
         room = small_files.MAX_GROUP_BYTES if len(files) >= small_files.MIN_FILES else 0
         for file, options in zip_longest(files, self._request.file_options):
-            item = FileItem(file, FileReport(name=file.name, size=file.size), options=options)
+            item = FileItem(file, report_of[file], options=options)
             with suppress(ItemFailed), reporting_failure(item):
                 if item.correction:
                     self._prepare_correction(item, item.correction)

@@ -4,7 +4,7 @@ To add a mode, describe it in `config/models/modes.py`, write a `ModeStrategy`, 
 three short examples.
 
 `apply` runs a strategy, together with what all modes share: unique columns, row checks and quarantine. `merge` has the
-steps that match, update and insert rows by key.
+steps that match, update and insert rows by key. `grouped` has the modes for many small files at once.
 """
 
 from dataset_platform.loading.modes.basic import Append, InsertNew, Upsert

@@ -69,7 +69,8 @@ class SourceFile:
         if data is not None:
             return data
         with FileIO(self.path) as file:
-            return file.readall()
+            data = file.read(self.size + 1)
+            return data if len(data) == self.size else data + file.readall()
 
     def sha256_of_first(self, size: int) -> str:
         return sha256_of(self.path, size)
