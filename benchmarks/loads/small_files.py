@@ -75,9 +75,7 @@ WORKLOADS = {
         settings=CHECKS | QUARANTINE,
         flaw=_rarely(1000, "status", "lost"),
     ),
-    "rejected_upsert": Workload(
-        "Upsert, one file in 300 rejected", mode="upsert", flaw=_rarely(30_000, "quantity", "?")
-    ),
+    "rejected_upsert": Workload("Upsert, 1 in 300 rejected", mode="upsert", flaw=_rarely(30_000, "quantity", "?")),
     "duplicates": Workload(
         "A unique column that quarantines 0.1%",
         settings=CHECKS | QUARANTINE,

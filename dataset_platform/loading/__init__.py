@@ -9,5 +9,6 @@ A load goes through these modules, in this order:
 - `modes/`: combines the item's rows with the stored rows, by the strategy of the load mode.
 - `finish`: applies retention and the table's checks, and sums up the report.
 
-`streaming_writer` and `small_files` are fast paths. `blocklist/` keeps the rows of erased people out.
+`streaming_writer` is a fast path, and so is `small_files` with the `group_*` modules.
+`blocklist/` keeps the rows of erased people out.
 """

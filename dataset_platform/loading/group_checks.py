@@ -11,21 +11,29 @@ from dataset_platform.checks.rows import describe_failure, failing_rows, failing
 from dataset_platform.checks.sql import columns_read
 from dataset_platform.checks.written_rows import row_check_result
 from dataset_platform.config.models.checks import CheckRule, expand_checks
-from dataset_platform.conform.row_errors import ROW_ERROR_SCHEMA
+from dataset_platform.conform.row_errors import ROW_ERROR_SCHEMA, values_as_text
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.group_conform import ConformedGroup, error_samples
+from dataset_platform.loading.modes.apply import IS_REPEATED, IS_TAKEN
 from dataset_platform.loading.modes.grouped import FILE
 from dataset_platform.loading.modes.merge import key_bounds
 from dataset_platform.schema.columns import LINE, VALID_TO
 from dataset_platform.schema.dtypes import dtype_of
+
+_REASON = "_reason"
 
 
 @dataclass(frozen=True)
 class RuleFailures:
     """The written rows that fail one check, in ROW_ERROR_SCHEMA and with their FILE."""
 
-    rule: CheckRule
+    rule: CheckRule | None
+    """None for a unique column."""
     errors: pl.DataFrame
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.rule is None or self.rule.entry.severity == "error"
 
 
 class GroupChecker:
@@ -37,8 +45,10 @@ class GroupChecker:
         self._table = CheckContext(context.dataset, pending, pending.columns, context.workspace.scratch)
         rules = [rule for rule in expand_checks(context.config.checks) if is_row_check(rule)]
         self._rules = [rule for rule in rules if rule.kind != "unique"]
-        self._unique = [list(rule.columns) for rule in rules if rule.kind == "unique"]
-        self._unique += [[name] for name in context.config.unique_columns]
+        self._unique: list[tuple[list[str], CheckRule | None]] = [
+            *((list(rule.columns), rule) for rule in rules if rule.kind == "unique"),
+            *(([name], None) for name in context.config.unique_columns),
+        ]
 
     @property
     def depends_on_later_files(self) -> bool:
@@ -57,36 +67,52 @@ class GroupChecker:
             chunks = [chunk for chunk in failing_rows(rule, table, rows) if chunk.height]
             if not chunks:
                 continue
-            failing = pl.concat(chunks).sort(LINE)
-            column, reason = describe_failure(rule, table)
-            errors = pl.DataFrame({"line": failing[LINE], "value": failing_values(rule, failing, table)})
-            errors = errors.with_columns(column=pl.lit(column), reason=pl.lit(reason)).select(list(ROW_ERROR_SCHEMA))
-            files = written.select(FILE, line=LINE)
-            errors = errors.cast(pl.Schema(ROW_ERROR_SCHEMA)).join(files, on="line", maintain_order="left")
-            failures.append(RuleFailures(rule, errors))
+            failing = pl.concat(chunks).sort(LINE).join(written.select(LINE, FILE), on=LINE, maintain_order="left")
+            failures.append(self._as_failures(rule, failing))
         return failures
 
-    def files_with_repeats(self, written: pl.DataFrame) -> set[int]:
-        """The files that write a unique value which the table or an earlier row has, unless under the same key."""
+    def repeats(self, written: pl.DataFrame) -> list[RuleFailures]:
+        """The rows with a unique value that the table or an earlier row has, unless under the same key.
+
+        In a mode with a key, the earlier row may have given the value up since, so these rows only may be invalid.
+        """
         key = self._context.config.key if self._context.mode.needs_key else []
-        files: set[int] = set()
-        for names in self._unique:
+        failures = []
+        for names, rule in self._unique:
             if (key and set(key) <= set(names)) or not set(names) <= set(written.columns):
                 continue
             columns = list(dict.fromkeys([*names, *key]))
-            rows = written.select(*columns, FILE).drop_nulls(names).sort(FILE)
+            rows = written.select(*columns, LINE, FILE).drop_nulls(names).sort(LINE)
             table = self._table.scan(key_bounds(rows.select(names))).select(columns)
             stored = table.join(rows.lazy(), on=names, how="semi").collect()
             rows = pl.concat([stored, rows], how="diagonal")
-            if rows.n_unique(names) < (rows.n_unique(columns) if key else rows.height):
-                is_shared = (pl.struct(key).n_unique() if key else pl.len()).over(names) > 1
-                files.update(rows.filter(is_shared, ~pl.struct(names).is_first_distinct())[FILE].drop_nulls())
-        return files
+            if rows.n_unique(names) == (rows.n_unique(columns) if key else rows.height):
+                continue
+            is_in_own_file = pl.col(FILE).eq_missing(pl.first(FILE).over(names))
+            rows = rows.filter(pl.struct(names).is_duplicated())
+            rows = rows.with_columns(
+                pl.when(is_in_own_file).then(pl.lit(IS_REPEATED)).otherwise(pl.lit(IS_TAKEN)).alias(_REASON)
+            )
+            is_shared = (pl.struct(key).n_unique() if key else pl.len()).over(names) > 1
+            failing = rows.filter(is_shared, ~pl.struct(names).is_first_distinct(), pl.col(FILE).is_not_null())
+            if failing.height and rule:
+                failures.append(self._as_failures(rule, failing))
+            elif failing.height:
+                errors = _as_errors(failing, values_as_text(failing[names[0]]), names[0], pl.col(_REASON))
+                failures.append(RuleFailures(None, errors))
+        return failures
+
+    def _as_failures(self, rule: CheckRule, failing: pl.DataFrame) -> RuleFailures:
+        column, reason = describe_failure(rule, self._table)
+        values = failing_values(rule, failing, self._table)
+        return RuleFailures(rule, _as_errors(failing, values, column, pl.lit(reason)))
 
     def report(self, conformed: ConformedGroup, failures: Sequence[RuleFailures], names: Sequence[str]) -> None:
         """Add the failures to the load's report. The file that was loaded first has added the checks that pass."""
         group = conformed.group
         for failure in failures:
+            if failure.rule is None:
+                continue
             first = int(failure.errors[FILE][0])
             member = conformed.members[first] or group.parsed
             samples = error_samples(group, failure.errors.filter(pl.col(FILE) == first))
@@ -100,3 +126,8 @@ class GroupChecker:
             for name, column in self._table.columns.items()
             if name not in rows.columns
         )
+
+
+def _as_errors(failing: pl.DataFrame, values: pl.Series, column: str | None, reason: pl.Expr) -> pl.DataFrame:
+    errors = failing.select(FILE, line=LINE, column=pl.lit(column), value=values, reason=reason)
+    return errors.cast(pl.Schema(ROW_ERROR_SCHEMA))

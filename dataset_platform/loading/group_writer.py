@@ -17,6 +17,7 @@ from dataset_platform.loading.drift import SchemaDrift
 from dataset_platform.loading.file_loader import FileLoader, added_column_values
 from dataset_platform.loading.group_conform import ConformedGroup, counts_by_file, error_samples
 from dataset_platform.loading.modes import STRATEGIES
+from dataset_platform.loading.modes.apply import IS_REPEATED, IS_TAKEN, UNIQUE_FIX
 from dataset_platform.loading.modes.grouped import FILE, GROUP_STRATEGIES, GroupChanges
 from dataset_platform.loading.modes.scd2_timeline import START, TICK, UTC_TIMESTAMP, to_utc
 from dataset_platform.schema.columns import BATCH, LINE
@@ -131,28 +132,44 @@ class GroupWriter:
             return changes, []
         if checker.depends_on_later_files:
             raise _MustLoadAlone(set(rows[FILE].unique()))
-        repeats = checker.files_with_repeats(changes.written)
+        quarantines = self._context.config.load.on_invalid == "quarantine"
+        repeats = checker.repeats(changes.written)
         failures = checker.failures(changes.written)
-        fatal = [failure for failure in failures if failure.rule.entry.severity == "error"]
+        fatal = [failure for failure in failures if failure.is_fatal]
+        if not quarantines:
+            _raise_for(_files_of([*repeats, *fatal]))
+        if self._can_quarantine(repeats):
+            _raise_for(_files_of(repeats) & _files_of(fatal))  # the order of the checks would matter in these
+            if fatal:  # a quarantined row takes no value
+                is_valid = ~pl.col(LINE).is_in(_errors_of(fatal)["line"].implode())
+                repeats = checker.repeats(changes.written.filter(is_valid))
+            fatal += repeats
+        else:
+            _raise_for(_files_of(repeats))
         if not fatal:
-            _raise_for(repeats)
             return changes, failures
-        errors = _errors_of(fatal)
-        if self._context.config.load.on_invalid != "quarantine":
-            raise _MustLoadAlone(repeats | set(errors[FILE]))
 
+        errors = _errors_of(fatal)
         is_failing = rows[LINE].is_in(errors["line"].implode())
         remaining = rows.filter(~is_failing)
         alone = {position for position in errors[FILE].unique() if not self._conformed.has_all_columns(position)}
         alone |= set(errors[FILE]) - set(remaining[FILE].unique())
         if self._context.mode.needs_key:  # whether the second of them is written at all may depend on the first
             alone.update(rows.filter(is_failing).filter(~pl.struct(self._context.config.key).is_first_distinct())[FILE])
-        _raise_for(repeats | alone)
+        _raise_for(alone)
         changes = self._changes(remaining)
         failures = checker.failures(changes.written)
-        uncovered = [failure for failure in failures if failure.rule.entry.severity == "error"]
-        _raise_for(set(_errors_of(uncovered)[FILE]) if uncovered else checker.files_with_repeats(changes.written))
+        uncovered = [failure for failure in failures if failure.is_fatal]
+        _raise_for(_files_of([*uncovered, *checker.repeats(changes.written)]))
         return changes, [*fatal, *failures]
+
+    def _can_quarantine(self, repeats: list["RuleFailures"]) -> bool:
+        """Whether these rows are certainly invalid, for one reason, and by values that their files have."""
+        config = self._context.config
+        if len(repeats) != 1 or not repeats[0].is_fatal or not self._context.mode.appends:
+            return False
+        name = repeats[0].errors["column"][0]
+        return bool(repeats[0].rule) or (config.columns[name].default is None and name not in config.source.add_columns)
 
     def _write(self, run: range, rows: pl.DataFrame, changes: GroupChanges, failures: list["RuleFailures"]) -> None:
         context = self._context
@@ -166,7 +183,7 @@ class GroupWriter:
             pending.add_batches(batches[0], batches[-1])
         if self._checker:
             self._checker.report(conformed, failures, [item.source.name for item in self._items])
-        fatal = [failure for failure in failures if failure.rule.entry.severity == "error"]
+        fatal = [failure for failure in failures if failure.is_fatal]
         check_errors = _errors_of(fatal) if fatal else None
         self._quarantine(run, batches, check_errors)
         if check_errors is not None:
@@ -191,7 +208,11 @@ class GroupWriter:
                 counts.skipped -= counts.updated
             errors = conformed.errors.get(position, [])
             if position in failed_checks:
-                errors = [*errors, *findings_of(failed_checks[position])]
+                samples = {
+                    (column, reason, UNIQUE_FIX if reason in (IS_TAKEN, IS_REPEATED) else None): sample
+                    for (column, reason, _), sample in failed_checks[position].items()
+                }
+                errors = [*errors, *findings_of(samples)]
             self._record(position, batch, counts, errors, is_first=position == run.start)
 
     def _record(self, position: int, batch: int, counts: RowCounts, errors: list[Finding], *, is_first: bool) -> None:
@@ -254,6 +275,10 @@ def _rows_of(rows: pl.DataFrame, run: range) -> pl.DataFrame:
 
 def _errors_of(failures: Sequence["RuleFailures"]) -> pl.DataFrame:
     return pl.concat([failure.errors for failure in failures])
+
+
+def _files_of(failures: Sequence["RuleFailures"]) -> set[int]:
+    return {position for failure in failures for position in failure.errors[FILE].unique()}
 
 
 def _raise_for(positions: set[int]) -> None:

@@ -211,3 +211,19 @@ def test_only_the_first_file_and_a_damaged_one_are_loaded_alone(project, monkeyp
     settings = {"load": {"mode": mode, "on_invalid": "quarantine", **key}, "checks": [{"column": "id", "max": 50}]}
     alone = load_both_ways(project, monkeypatch, [files], settings)
     assert {name[0] for name in alone} == ({"0"} if mode == "replace" else {"0", "5"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "unique", [{"columns": {"id": {"unique": True}}}, {"checks": [{"column": "id", "unique": True}]}]
+)
+def test_repeated_values_are_quarantined_within_a_group(project, monkeypatch, unique):
+    ids = [[1, 2], [3, 1, 1], [4, 4, 5], [6, 7], [8, 3], [10, 6], [11, 12], [13, 4]]
+    files = {}
+    for number, keys in enumerate(ids):
+        records = [{"id": key, "name": "bad" if (number, key) == (3, 6) else "fine"} for key in keys]
+        files[f"{number}.jsonl"] = encode(records, "jsonl")
+    checks = [*unique.get("checks", []), {"column": "name", "values": ["fine"]}]
+    settings = unique | {"load": {"on_invalid": "quarantine"}, "checks": checks}
+    assert load_both_ways(project, monkeypatch, [files], settings) == ["0.jsonl"]
+    assert project.column("id") == [1, 2, 3, 4, 5, 7, 8, 10, 6, 11, 12, 13]

@@ -12,6 +12,10 @@ from dataset_platform.schema.columns import BATCH, LINE, Column
 from dataset_platform.store.reports.report import RowCounts
 from dataset_platform.store.spool import Spool
 
+IS_TAKEN = "is in the table already, and the column is unique"
+IS_REPEATED = "occurs more than once, and the column is unique"
+UNIQUE_FIX = "To update such rows or skip them, use upsert or insert_new."
+
 
 def apply_batch(strategy: ModeStrategy, batch: IncomingBatch) -> RowCounts:
     """Write the batch to the pending commit, or raise Rejected. Returns what happened to the rows."""
@@ -98,13 +102,13 @@ def _check_unique(batch: IncomingBatch, name: str, key: list[str]) -> None:
         return
 
     errors = RowErrors()
-    fix = None if key else "To update such rows or skip them, use upsert or insert_new."
+    fix = None if key else UNIQUE_FIX
     if set(written.columns) <= set(batch.scan().collect_schema()):
         taken = _incoming_rows(batch, written.filter(is_taken))
-        reason = "is in the table already, and the column is unique"
+        reason = IS_TAKEN
         errors.add(taken[LINE].is_not_null(), taken[name], taken[LINE], name, reason, fix)
         repeated = _incoming_rows(batch, written.filter(is_repeated))
-        reason = "occurs more than once, and the column is unique"
+        reason = IS_REPEATED
         errors.add(~repeated[name].is_first_distinct(), repeated[name], repeated[LINE], name, reason, fix)
     if errors:
         raise InvalidRows(errors)
