@@ -16,8 +16,8 @@ import yaml
 from filelock import Timeout
 from pydantic import BaseModel, Field
 
-from dataset_platform.alerts.content import Alert, site_link
-from dataset_platform.alerts.inbox import PEOPLE_FOLDER, Inbox, InboxMessage, all_profiles, holds
+from dataset_platform.alerts.content import Alert, inbox_notice, site_link
+from dataset_platform.alerts.inbox import PEOPLE_FOLDER, Inbox, InboxMessage, all_profiles, holds, surely_holds
 from dataset_platform.alerts.reconcile import valid_config
 from dataset_platform.alerts.state import MAX_ALERT_AGE, SendFailure
 from dataset_platform.alerts.subscriptions import recipients_of
@@ -170,7 +170,7 @@ class AccessRequestStore:
                     failure = request.setbacks.get(address)
                     if backs_off and failure and failure.retry_at.timestamp() > time.time():
                         continue
-                    reason = send(self._alert(request), address)
+                    reason = send(self._email(request, address), address)
                     self._record_attempt(request, address, reason)
                     if reason is None:
                         waiting.remove(address)
@@ -197,7 +197,7 @@ class AccessRequestStore:
             return set()
         if request.decision:
             return set(filter(None, [request.person.email]))
-        people = [profile.trusted_person for profile in all_profiles(project)]
+        people = [profile.trusted_person() for profile in all_profiles(project)]
         with suppress(InvalidConfig):
             names = (name.lower() for entry in project.grants.roles for name in entry.people)
             people += [Person(name, name) for name in names if not name.startswith("*")]
@@ -209,6 +209,12 @@ class AccessRequestStore:
         if config is None or not config.owner:
             return set()
         return {name for name in recipients_of(config.owner, self._project.platform.alerts) if "@" in name}
+
+    def _email(self, request: AccessRequest, address: str) -> Alert:
+        is_party = request.decision or address in self._owners(request)
+        if is_party or surely_holds(address, "admin", self._project, request.dataset):
+            return self._alert(request)
+        return inbox_notice(self._project)
 
     def _alert(self, request: AccessRequest) -> Alert:
         link = site_link(self._project, "/inbox")

@@ -150,6 +150,12 @@ def compose_site_alert(project: ProjectConfig, dataset_id: str, all_incidents: l
     return replace(alert, title=title, body=body, link=site_link(project, f"/catalog/{dataset_id}"))
 
 
+def inbox_notice(project: ProjectConfig) -> Alert:
+    """In place of an email to somebody who may have left the group that entitled them. It tells nothing."""
+    body = "Log in to the data catalog to read it."
+    return Alert("changed", "There is a new message in your inbox", body, link=site_link(project, "/inbox"))
+
+
 def site_link(project: ProjectConfig, path: str) -> str | None:
     """None unless the site's public address is set."""
     url = _base_url(project, project.platform.api.public_url or os.environ.get("DSP_PUBLIC_URL"))

@@ -24,7 +24,7 @@ INBOX_PREFIX = "inbox:"
 """Starts the name of a recipient that is an inbox. No address or channel has a colon there."""
 MAX_MESSAGES = 200
 MAX_GROUPS_AGE = timedelta(days=30)
-"""Only a login tells a person's groups. After so long without a visit, they no longer count for email."""
+"""Only a login tells a person's groups. After so long without a visit, they no longer count for email or links."""
 
 
 class Profile(BaseModel):
@@ -37,11 +37,9 @@ class Profile(BaseModel):
     read_through: str = ""
     """Id of the latest message that they have marked as read."""
 
-    @property
-    def trusted_person(self) -> Person:
-        """The person, without groups that they may long have left."""
-        is_recent = datetime.now(UTC) - self.seen_at < MAX_GROUPS_AGE
-        return self.person if is_recent else replace(self.person, groups=())
+    def trusted_person(self, max_age: timedelta = MAX_GROUPS_AGE) -> Person:
+        """The person, without their groups if the visit was too long ago."""
+        return self.person if datetime.now(UTC) - self.seen_at < max_age else replace(self.person, groups=())
 
 
 class SiteSubscription(BaseModel):
@@ -135,6 +133,17 @@ def _read_profile(path: StoragePath) -> Profile | None:
         return None
 
 
+def last_known_person(project: ProjectConfig, person_id: str, max_age: timedelta = MAX_GROUPS_AGE) -> Person:
+    """Somebody who is not here now, with the groups of a visit within `max_age`."""
+    profile = Inbox(project, person_id).profile()
+    return profile.trusted_person(max_age) if profile else Person(person_id, person_id)
+
+
+def surely_holds(person_id: str, permission: Permission, project: ProjectConfig, dataset_id: str | None) -> bool:
+    """Whether an email may tell them about the dataset. A group counts only as long as it would in a session."""
+    return holds(last_known_person(project, person_id, project.platform.login.session), permission, project, dataset_id)
+
+
 def holds(person: Person, permission: Permission, project: ProjectConfig, dataset_id: str | None) -> bool:
     """Whether a role gives the person that permission. For None, whether a role of that name is for all datasets."""
     if person.is_operator:
@@ -182,7 +191,7 @@ def site_audience(project: ProjectConfig, dataset_id: str) -> Audience:
         if (
             subscription.by_email
             and profile.person.email
-            and holds(profile.trusted_person, "view", project, dataset_id)
+            and holds(profile.trusted_person(), "view", project, dataset_id)
         ):
             audience[profile.person.email] = subscription.topics
     return audience

@@ -10,8 +10,8 @@ from functools import cached_property
 from filelock import Timeout
 
 from dataset_platform.alerts.access_requests import AccessRequestStore
-from dataset_platform.alerts.content import Alert, compose_alert, compose_site_alert
-from dataset_platform.alerts.inbox import INBOX_PREFIX, Inbox, InboxMessage
+from dataset_platform.alerts.content import Alert, compose_alert, compose_site_alert, inbox_notice
+from dataset_platform.alerts.inbox import INBOX_PREFIX, Inbox, InboxMessage, surely_holds
 from dataset_platform.alerts.reconcile import always_final, prune_state, reconcile_incidents, table_folder
 from dataset_platform.alerts.state import PROJECT_LABEL, AlertState, AlertStore, RetryStatus, group_problems
 from dataset_platform.catalog.status.finder import ProblemFinder
@@ -103,10 +103,12 @@ class AlertSender:
         """The attempt is saved before it is made, so that a sender that keeps dying backs off too."""
         state.record_failure(recipient, _IN_PROGRESS, is_new_attempt=True)
         alert_store.save_state(state)
-        if dataset_id and state.audience is not None and not state.audience.get(recipient):
+        if not dataset_id or state.audience is None or state.audience.get(recipient):
+            alert = compose_alert(self.project, dataset_id, state.incidents, recipient)
+        elif surely_holds(recipient, "view", self.project, dataset_id):
             alert = compose_site_alert(self.project, dataset_id, state.incidents, recipient)
         else:
-            alert = compose_alert(self.project, dataset_id, state.incidents, recipient)
+            alert = inbox_notice(self.project)
         if reason := self._transmit(alert, recipient):
             state.record_failure(recipient, reason, is_new_attempt=False)
         else:

@@ -31,7 +31,7 @@ from dataset_platform.store.audit import AuditAction, audit_event, audit_scope
 from dataset_platform.store.reports.report_store import REPORTS_FOLDER
 
 MAX_REASON_LENGTH = 300
-VISIT_PRECISION = timedelta(days=1)
+VISIT_PRECISION = timedelta(hours=1)
 _log = logging.getLogger(__name__)
 
 

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from dataset_platform.alerts.inbox import holds, last_known_person
 from dataset_platform.api.caller import Caller
 from dataset_platform.api.key_usage import KeyUsage, read_key_usage
 from dataset_platform.api.publishing import (
@@ -69,6 +70,8 @@ class ApiKey(BaseModel):
     """The only columns that a link serves. Empty for all, including later ones."""
     created_at: datetime
     created_by: str
+    needs_role: bool = False
+    """Whether a link works only while `created_by` is an admin of its dataset."""
     expires_at: datetime | None = None
     revoked: Revocation | None = None
 
@@ -110,6 +113,7 @@ class KeyStore:
         lifetime: timedelta | None = None,
         modes: Sequence[ModeName] = (),
         columns: Sequence[str] = (),
+        needs_role: bool = False,
     ) -> tuple[ApiKey, str]:
         """Store a new key or link. Returns it with its secret, which cannot be recovered later."""
         if not _NAME_PATTERN.fullmatch(name):
@@ -131,6 +135,7 @@ class KeyStore:
             columns=tuple(dict.fromkeys(columns)),
             created_at=now,
             created_by=by.name,
+            needs_role=needs_role,
             expires_at=now + lifetime if lifetime else None,
         )
         with self._lock():
@@ -197,6 +202,11 @@ class KeyStore:
         """Whether the dataset is one of the key's. Ids are compared ignoring case, as everywhere."""
         return any(self._marker(key, name).exists() for name in self._project.ids if name.lower() == dataset_id.lower())
 
+    def is_paused(self, link: ApiKey, dataset_id: str) -> bool:
+        """Whether the link rests on a role that its maker no longer has."""
+        project = self._project
+        return link.needs_role and not holds(last_known_person(project, link.created_by), "admin", project, dataset_id)
+
     def _lock(self) -> AbstractContextManager[object]:
         self._work_folder.mkdir()
         return (self._work_folder / "keys.lock").lock()
@@ -257,12 +267,16 @@ def create_link(
     name: str | None,
     lifetime: timedelta,
     columns: Sequence[str] = (),
+    *,
+    needs_role: bool = False,
 ) -> tuple[str, dict[str, Any]]:
     """Create a share link. Returns its URL, which cannot be shown again, and its entry in `list_keys`."""
     base_url = configured_public_url(project) or LOCAL_URL
     name = name or f"{project.dataset(dataset_id).id}-{secrets.token_hex(3)}"
     store = KeyStore(project)
-    link, secret = store.create(name, [dataset_id], ["link"], by=caller.started_by, lifetime=lifetime, columns=columns)
+    link, secret = store.create(
+        name, [dataset_id], ["link"], by=caller.started_by, lifetime=lifetime, columns=columns, needs_role=needs_role
+    )
     return f"{base_url}{SHARE_PATH}/{secret}", _list_entry(store, link, KeyUsage())
 
 
@@ -279,5 +293,13 @@ def revoke(project: ProjectConfig, caller: Caller, kind: KeyKind, name: str) -> 
 
 def _list_entry(store: KeyStore, key: ApiKey, usage: KeyUsage) -> dict[str, Any]:
     datasets = ["*"] if key.monitors_project else store.datasets_of(key)
-    status = "dataset gone" if key.status == "active" and not datasets else key.status
-    return key.model_dump(exclude={"sha256", "seal"}) | {"datasets": datasets, "status": status} | usage.model_dump()
+    status: str = key.status
+    if status == "active" and not datasets:
+        status = "dataset gone"
+    elif status == "active" and store.is_paused(key, datasets[0]):
+        status = "paused"
+    return (
+        key.model_dump(exclude={"sha256", "seal", "needs_role"})
+        | {"datasets": datasets, "status": status}
+        | usage.model_dump()
+    )

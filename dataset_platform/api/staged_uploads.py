@@ -143,6 +143,14 @@ def usable_modes(dataset: DatasetSpec) -> list[ModeName]:
     return modes
 
 
+def modes_without_overwrite(dataset: DatasetSpec) -> list[ModeName]:
+    """The dataset's own mode and, if that overwrites rows, the one that adds only the new keys."""
+    own = dataset.config.load_mode
+    return [
+        mode for mode in usable_modes(dataset) if mode == own.name or (own.overwrites_rows and mode == "insert_new")
+    ]
+
+
 def downstream_ids(project: ProjectConfig, dataset_id: str) -> list[str]:
     """The datasets that are built from this one, directly or not."""
     ids = project.consumers_of(dataset_id)
@@ -262,6 +270,8 @@ def review(dataset: DatasetSpec, sender: Sender, upload: StagedUpload) -> Review
     stored = Snapshot(dataset.table_folder).columns
     closes_keys = bool(config.load.close_missing) and not upload.is_correction
     overwrites = overwrites_beyond_config(dataset, request) or (upload.force and config.load_mode.updates_rows)
+    # For somebody who may not read, only the load finds that out, since it tells whether a key is stored.
+    overwritten = sum(file.rows.overwritten for file in shown.files) if sender.may_read else 0
     return Review(
         preview=shown,
         files=_review_files(dataset, upload, shown, stored),
@@ -269,7 +279,7 @@ def review(dataset: DatasetSpec, sender: Sender, upload: StagedUpload) -> Review
         deleted=effects.rows.deleted,
         closes_keys=closes_keys,
         shrink_warnings=shrink_warnings,
-        needs_overwrite=effects.rows.deleted > 0 or closes_keys or overwrites,
+        needs_overwrite=effects.rows.deleted > 0 or closes_keys or overwrites or overwritten > 0,
     )
 
 
@@ -378,11 +388,13 @@ def load(
                 request,
                 allow_shrink=bool(confirmed.shrink_warnings),
                 max_deleted=confirmed.deleted,
+                may_overwrite=sender.may_overwrite,
                 audited=confirmed.needs_overwrite,
                 backup=backup,
                 skipped_downstream=skipped,
             )
             receipt = Receipt(report=uploads.load(dataset, request, may_read=sender.may_read))
+            event.details |= {"report": receipt.report.id, "mode": receipt.report.mode}
             if not receipt.has_loaded:
                 event.outcome = "failed"
                 return receipt

@@ -190,7 +190,7 @@ def _dry_run(
         try:
             expired = write_deliveries(loader, source)
         except LossyTypeChange as change:
-            reasons = " ".join(message.message for message in change.messages)
+            reasons = " ".join(message.without_values for message in change.messages)
             raise PlatformError(f"A load would fail: a declared type does not fit. {reasons}") from None
         report = final_report(loader, expired)
         for item in source.items:

@@ -43,6 +43,8 @@ class LoadRequest:
     """Empty, or one for each of `files`."""
     max_deleted: int | None = None
     """The load fails if it would delete more rows than this, as it may if the table has changed since a preview."""
+    may_overwrite: bool = True
+    """If not, the load fails if it would overwrite a stored row."""
     force: bool = False
     """Load even what was loaded before, or is out of order. `full` implies it."""
     full: bool = False

@@ -136,7 +136,7 @@ def _write_and_commit(transaction: Transaction, loader: FileLoader, source: Deli
     context = loader.context
     pending = context.pending
     expired = write_deliveries(loader, source)
-    _check_deleted_rows(context, expired)
+    _check_confirmed_limits(context, expired)
     backup = None
     wants_backup = context.request.backup or context.config.load.backup or pending.needs_backup
     if wants_backup and pending.changes_rows and pending.base.version >= 0:
@@ -151,9 +151,12 @@ def _write_and_commit(transaction: Transaction, loader: FileLoader, source: Deli
     transaction.commit(pending, outcome, undoable_as)
 
 
-def _check_deleted_rows(context: LoadContext, expired: int) -> None:
+def _check_confirmed_limits(context: LoadContext, expired: int) -> None:
     limit = context.request.max_deleted
-    if limit is not None and expired + sum(file.rows.deleted for file in context.report.files) > limit:
+    files = context.report.files
+    if not context.request.may_overwrite and any(file.rows.overwritten for file in files):
+        raise PlatformError("The files would overwrite stored rows, which their sender may not do.")
+    if limit is not None and expired + sum(file.rows.deleted for file in files) > limit:
         raise PlatformError(
             "The dataset has changed since the preview, so that more rows would be deleted than it said."
         )

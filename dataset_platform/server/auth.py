@@ -116,7 +116,8 @@ def resolve_share_link(request: Request, token: str) -> tuple[ApiKey, DatasetSpe
     link = keys.find("link", token)
     if link and link.status == "active":
         for dataset_id in keys.datasets_of(link):
-            if dataset := Principal(link, project).find_dataset(dataset_id, "link"):
+            dataset = Principal(link, project).find_dataset(dataset_id, "link")
+            if dataset and not keys.is_paused(link, dataset_id):
                 request.app.state.usage_counter.count(keys.folder, link.id)
                 return link, dataset
     raise HTTPException(404, "This link does not work. It may have expired or been revoked.")

@@ -13,6 +13,7 @@ from dataset_platform.config.access.roles import Permission
 from dataset_platform.config.models.fields import format_duration
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import AdviceWording, PlatformError
+from dataset_platform.server.site.browsing import name_filter
 from dataset_platform.server.site.rendering import redirect, render
 from dataset_platform.server.site.viewer import LoggedIn, Viewer
 from dataset_platform.store.snapshot import Snapshot
@@ -129,6 +130,8 @@ def progress(request: Request, viewer: LoggedIn, question_id: str) -> Response:
     if record is None or record.by != viewer.id or not (record.dataset or viewer.is_admin):
         raise HTTPException(404, "You have started no such action in the last two days.")
     dataset = viewer.dataset(record.dataset) if record.dataset else None
+    if dataset:
+        record.lines = list(map(name_filter(viewer, dataset), record.lines))
     response = render(request, "action_progress.html", record=record, dataset=dataset)
     if record.status == "running":
         response.headers["Refresh"] = str(_RELOAD_SECONDS)
@@ -141,15 +144,24 @@ def _change(
     permission: Permission,
     tab: str,
     words: tuple[str, str],
-    change: Callable[[DatasetSpec, Caller, str], object],
+    change: Callable[..., object],
+    *arguments: object,
     naming_text: Callable[[DatasetSpec], str] | None = None,
 ) -> Confirmation:
-    """A change of a table. `words` are the title and the button, and `change` also takes the new backup's name."""
+    """A change of a table. `words` are the title and the button, and `change` is one of `api.changes`.
+
+    With a `naming_text`, the new backup's name follows the `arguments`.
+    """
     dataset = viewer.dataset(dataset_id, permission)
+
+    def build(name: str) -> Action:
+        given = (*arguments, name) if naming_text else arguments
+        return actions.on_table(dataset, lambda caller: change(dataset, caller, *given))
+
     return Confirmation(
         *words,
         back=f"/catalog/{dataset.id}/{tab}",
-        build=lambda name: actions.on_table(dataset, lambda caller: change(dataset, caller, name)),
+        build=build,
         dataset=dataset,
         is_dangerous=permission != "load",
         naming_text=naming_text(dataset) if naming_text else None,
@@ -173,29 +185,25 @@ def _dismiss(viewer: LoggedIn, dataset_id: str, problem: str = "", subject: str 
 
 @_action("/catalog/{dataset_id}/actions/undo")
 def _undo(viewer: LoggedIn, dataset_id: str) -> Confirmation:
-    words = "Undo the latest change", "Undo"
-    return _change(
-        viewer, dataset_id, "overwrite", "history", words, lambda dataset, caller, _: changes.undo(dataset, caller)
-    )
+    return _change(viewer, dataset_id, "overwrite", "history", ("Undo the latest change", "Undo"), changes.undo)
 
 
 @_action("/catalog/{dataset_id}/actions/delete-batch")
 def _delete_batch(viewer: LoggedIn, dataset_id: str, batch: int = 0) -> Confirmation:
     words = f"Delete batch {batch}", "Delete the batch"
-    return _change(
-        viewer,
-        dataset_id,
-        "delete",
-        "batches",
-        words,
-        lambda dataset, caller, _: changes.delete_batches(dataset, caller, [batch]),
-    )
+    return _change(viewer, dataset_id, "delete", "batches", words, changes.delete_batches, [batch])
 
 
 @_action("/catalog/{dataset_id}/actions/backup")
 def _back_up(viewer: LoggedIn, dataset_id: str) -> Confirmation:
     return _change(
-        viewer, dataset_id, "load", "backups", ("Back up", "Make the backup"), changes.create_backup, _describe_backup
+        viewer,
+        dataset_id,
+        "load",
+        "backups",
+        ("Back up", "Make the backup"),
+        changes.create_backup,
+        naming_text=_describe_backup,
     )
 
 
@@ -209,14 +217,7 @@ def _describe_backup(dataset: DatasetSpec) -> str:
 @_action("/catalog/{dataset_id}/actions/rollback")
 def _roll_back(viewer: LoggedIn, dataset_id: str, backup: str = "") -> Confirmation:
     words = "Roll back to a backup", "Roll back"
-    return _change(
-        viewer,
-        dataset_id,
-        "overwrite",
-        "backups",
-        words,
-        lambda dataset, caller, _: changes.rollback(dataset, caller, backup),
-    )
+    return _change(viewer, dataset_id, "overwrite", "backups", words, changes.rollback, backup)
 
 
 @_action("/catalog/{dataset_id}/actions/rename-backup")
@@ -227,8 +228,9 @@ def _rename_backup(viewer: LoggedIn, dataset_id: str, backup: str = "") -> Confi
         "load",
         "backups",
         ("Rename a backup", "Rename"),
-        lambda dataset, caller, name: changes.rename_backup(dataset, caller, backup, name),
-        lambda _: _describe_renaming(backup),
+        changes.rename_backup,
+        backup,
+        naming_text=lambda _: _describe_renaming(backup),
     )
 
 
@@ -244,22 +246,18 @@ def _copy_backup(viewer: LoggedIn, dataset_id: str, backup: str = "") -> Confirm
         "load",
         "backups",
         ("Copy a backup", "Copy"),
-        lambda dataset, caller, name: changes.copy_backup(dataset, caller, backup, name),
-        lambda _: f"This will copy the backup {backup}. The copy keeps its date, and expires when it would.",
+        changes.copy_backup,
+        backup,
+        naming_text=lambda _: (
+            f"This will copy the backup {backup}. The copy keeps its date, and expires when it would."
+        ),
     )
 
 
 @_action("/catalog/{dataset_id}/actions/delete-backup")
 def _delete_backup(viewer: LoggedIn, dataset_id: str, backup: str = "") -> Confirmation:
     words = "Delete a backup", "Delete the backup"
-    return _change(
-        viewer,
-        dataset_id,
-        "delete",
-        "backups",
-        words,
-        lambda dataset, caller, _: changes.delete_backup(dataset, caller, backup),
-    )
+    return _change(viewer, dataset_id, "delete", "backups", words, changes.delete_backup, backup)
 
 
 def _masking_change(

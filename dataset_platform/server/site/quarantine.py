@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,9 @@ from dataset_platform import api
 from dataset_platform.api.quarantine import QuarantinedFile, QuarantinedRow
 from dataset_platform.api.staged_uploads import StagedUpload
 from dataset_platform.config.access.roles import Permission
+from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError
+from dataset_platform.server.site.browsing import name_filter
 from dataset_platform.server.site.rendering import redirect, render
 from dataset_platform.server.site.senders import person_sender
 from dataset_platform.server.site.upload import in_turn, read_form, review_path, with_files
@@ -25,6 +28,7 @@ ROWS_PER_PAGE = 25
 FILES_PER_PAGE = 50
 _XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 _CELL_FIELD = re.compile(r"([0-9]{1,18}):(.+)")
+_Explainer = Callable[[list[str]], str]
 Page = Annotated[int, Query(ge=1, le=10**9)]
 Batch = Annotated[int, Query(ge=1, le=10**15)]
 
@@ -79,7 +83,7 @@ def show_rows(request: Request, viewer: LoggedIn, quarantined: ToView, page: Pag
         dataset=dataset,
         file=quarantined,
         rows=api.quarantine.read_rows(quarantined, viewer.caller(), (page - 1) * ROWS_PER_PAGE, ROWS_PER_PAGE),
-        explain=_explain,
+        explain=_explainer(viewer, dataset),
         refusal=refusal,
         may_correct=viewer.may("load", dataset) and not refusal,
         page=page,
@@ -87,12 +91,14 @@ def show_rows(request: Request, viewer: LoggedIn, quarantined: ToView, page: Pag
     )
 
 
-def _explain(reasons: list[str]) -> str:
-    return "; ".join(plain_reason(reason, {}) for reason in reasons)
+def _explainer(viewer: Viewer, dataset: DatasetSpec) -> _Explainer:
+    """Words a cell's reasons. That of a foreign key may name a dataset that is hidden from the viewer."""
+    safe_names = name_filter(viewer, dataset)
+    return lambda reasons: safe_names("; ".join(plain_reason(reason, {}) for reason in reasons))
 
 
-def _problem(row: QuarantinedRow, headers: dict[str, str]) -> str:
-    parts = [f"{headers.get(name or '', 'The row')} {_explain(reasons)}." for name, reasons in row.reasons.items()]
+def _problem(row: QuarantinedRow, headers: dict[str, str], explain: _Explainer) -> str:
+    parts = [f"{headers.get(name or '', 'The row')} {explain(reasons)}." for name, reasons in row.reasons.items()]
     return " ".join([*parts, f"It was: {row.text}"] if row.text else parts)
 
 
@@ -100,7 +106,8 @@ def _problem(row: QuarantinedRow, headers: dict[str, str]) -> str:
 async def download(request: Request, viewer: LoggedIn, quarantined: ToView) -> Response:
     def workbook() -> bytes:
         rows = quarantined.rows(quarantined.lines.head(quarantined.max_rows))
-        problems = {row.line: _problem(row, quarantined.headers) for row in rows}
+        explain = _explainer(viewer, quarantined.dataset)
+        problems = {row.line: _problem(row, quarantined.headers, explain) for row in rows}
         return api.quarantine.workbook(quarantined, viewer.caller(), problems, rows)
 
     data = await in_turn(request, viewer.id, workbook)

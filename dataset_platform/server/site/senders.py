@@ -51,12 +51,13 @@ def _sees_every_value(viewer: Viewer, dataset: DatasetSpec) -> bool:
 def person_sender(viewer: Viewer, dataset: DatasetSpec) -> Sender:
     """They choose among the downstream datasets that follow by themselves, and those that they may load."""
     may_overwrite = viewer.may("overwrite", dataset)
+    list_modes = api.staged_uploads.usable_modes if may_overwrite else api.staged_uploads.modes_without_overwrite
     referenced_ids = [check.referenced_dataset for check in dataset.config.checks if check.references]
     downstream = _visible(viewer, api.staged_uploads.downstream_ids(viewer.project, dataset.id))
     return Sender(
         id=f"person {viewer.id}",
         caller=viewer.caller(),
-        modes=api.staged_uploads.usable_modes(dataset) if may_overwrite else [dataset.config.mode],
+        modes=list_modes(dataset),
         may_overwrite=may_overwrite,
         may_read=_sees_every_value(viewer, dataset),
         readable_ids=[other.id for other in _visible(viewer, referenced_ids) if _sees_every_value(viewer, other)],

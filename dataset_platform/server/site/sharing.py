@@ -188,7 +188,13 @@ def share(request: Request, viewer: LoggedIn, dataset_id: str, form: Annotated[S
             return redirect(request, back, "That form was sent before, so no second link was made.", "warning")
         name = "-".join(form.name.split()) or None
         url, _ = keys.create_link(
-            viewer.project, viewer.caller(), dataset.id, name, timedelta(days=form.days), form.columns
+            viewer.project,
+            viewer.caller(),
+            dataset.id,
+            name,
+            timedelta(days=form.days),
+            form.columns,
+            needs_role=not viewer.person.is_operator,
         )
     except ConfigError as error:
         return _share_page(request, viewer, dataset, form, error.reason)
@@ -200,7 +206,7 @@ def _revoke(viewer: LoggedIn, dataset_id: str, link: str = "") -> Confirmation:
     dataset = viewer.dataset(dataset_id, "admin")
 
     def active() -> list[dict[str, Any]]:
-        return [each for each in _links_of(dataset) if each["name"] == link and each["status"] == "active"]
+        return [each for each in _links_of(dataset) if each["name"] == link and each["status"] in ("active", "paused")]
 
     def revoke(caller: Caller) -> None:
         if not active():

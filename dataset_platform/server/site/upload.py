@@ -1,7 +1,7 @@
 """Uploads, by a person who is logged in or who has an upload key: send the files, review them, and load them."""
 
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -18,10 +18,12 @@ from dataset_platform.config.models.modes import LOAD_MODES, ModeName
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.server.api.multipart import receive_files
+from dataset_platform.server.errors import server_log
 from dataset_platform.server.limits import HEAVY_WORK, limits_of
+from dataset_platform.server.site.browsing import name_filter
 from dataset_platform.server.site.rendering import delete_cookie, redirect, render, set_cookie
 from dataset_platform.server.site.senders import KEY_COOKIE, authorize, find_principal
-from dataset_platform.server.site.viewer import MaybeLoggedIn
+from dataset_platform.server.site.viewer import MaybeLoggedIn, Viewer, find_viewer
 from dataset_platform.server.site.wording import plain_message, plain_reason
 from dataset_platform.store.reports.report import Message
 
@@ -85,6 +87,7 @@ class _Opened:
     dataset: DatasetSpec
     sender: Sender
     upload: StagedUpload
+    viewer: Viewer | None
 
     def file(self, number: object) -> StagedFile:
         for file in self.upload.files:
@@ -92,13 +95,20 @@ class _Opened:
                 return file
         raise HTTPException(404, "That file is no longer part of the upload.")
 
+    def words(self, message: Message, headers: Mapping[str, str]) -> str:
+        """In plain words, and without the id of a dataset that is hidden from the sender."""
+        text = plain_message(message, headers)
+        return name_filter(self.viewer, self.dataset)(text) if self.viewer else text
+
     def review(self) -> Review:
         try:
             return api.staged_uploads.review(self.dataset, self.sender, self.upload)
-        except PlatformError:
+        except PlatformError as error:
             if api.staged_uploads.find(self.dataset, self.sender, self.upload.id) is None:
                 raise HTTPException(404, _GONE) from None
-            raise
+            server_log.error("%s", error)
+            reason = f"Your files are not at fault, but {self.dataset.id} cannot be loaded at present."
+            raise HTTPException(409, f"{reason} Tell {self.dataset.config.owner or 'its engineers'}.") from None
 
 
 def _open(request: Request, dataset_id: str, upload_id: str) -> _Opened:
@@ -106,10 +116,14 @@ def _open(request: Request, dataset_id: str, upload_id: str) -> _Opened:
     upload = api.staged_uploads.find(dataset, sender, upload_id)
     if upload is None:
         raise HTTPException(404, _GONE)
-    has_allowed_mode = (upload.mode or dataset.config.mode) in sender.modes
-    if not (sender.may_read if upload.is_correction else has_allowed_mode):  # a correction holds stored values
+    viewer = find_viewer(request)
+    if upload.is_correction:  # it holds quarantined values
+        is_allowed = viewer is not None and viewer.may("view_sensitive", dataset)
+    else:
+        is_allowed = (upload.mode or dataset.config.mode) in sender.modes
+    if not is_allowed:
         raise HTTPException(403, "You may no longer load these files in this way.")
-    return _Opened(dataset, sender, upload)
+    return _Opened(dataset, sender, upload, viewer)
 
 
 Opened = Annotated[_Opened, Depends(_open)]
@@ -120,6 +134,16 @@ async def _form_of_sender(request: Request, _: Opened) -> FormData:
 
 
 SendersForm = Annotated[FormData, Depends(_form_of_sender)]
+
+
+def _not_loaded(opened: Opened) -> _Opened:
+    """The browser's Back button still offers the forms of an upload that has been loaded."""
+    if api.staged_uploads.find_receipt(opened.dataset, opened.upload):
+        raise HTTPException(409, "These files have been loaded already, so this changes nothing.")
+    return opened
+
+
+Waiting = Annotated[_Opened, Depends(_not_loaded)]
 
 
 @router.get("/upload")
@@ -179,7 +203,7 @@ async def show(request: Request, opened: Opened) -> Response:
             "upload_review.html",
             **vars(opened),
             review=review,
-            files=[_file_card(file) for file in review.files],
+            files=[_file_card(opened, file) for file in review.files],
             mode=LOAD_MODES[opened.upload.mode or config.mode],
             mode_labels=MODE_LABELS,
             failed_checks=[check.name for check in review.preview.checks if not check.passed],
@@ -189,7 +213,7 @@ async def show(request: Request, opened: Opened) -> Response:
     return await in_turn(request, opened.sender.id, page)
 
 
-def _file_card(file: FileReview) -> dict[str, Any]:
+def _file_card(opened: _Opened, file: FileReview) -> dict[str, Any]:
     """The file's messages in plain words. Those that a choice would settle become questions."""
     preview = file.preview
     headers = {name: column.label for name, column in file.columns.items()}
@@ -203,7 +227,7 @@ def _file_card(file: FileReview) -> dict[str, Any]:
         """Several columns may leave the same thing open."""
         by_choices = {repr(_choices(message)): message for message in reversed(messages) if _choices(message)}
         return [
-            {"text": plain_message(message, headers), "choices": _choices(message)}
+            {"text": opened.words(message, headers), "choices": _choices(message)}
             for message in reversed(by_choices.values())
         ]
 
@@ -212,8 +236,8 @@ def _file_card(file: FileReview) -> dict[str, Any]:
         "headers": headers,
         "questions": questions(preview.errors),
         "alternatives": questions(notes),
-        "errors": [plain_message(error, headers) for error in preview.errors if not _choices(error)],
-        "notes": [plain_message(note, headers) for note in notes if not _choices(note)],
+        "errors": [opened.words(error, headers) for error in preview.errors if not _choices(error)],
+        "notes": [opened.words(note, headers) for note in notes if not _choices(note)],
     }
 
 
@@ -224,7 +248,7 @@ def _choices(message: Message) -> list[tuple[str, str]]:
 
 
 @router.post(f"{_UPLOAD}/answer")
-def answer(request: Request, opened: Opened, form: SendersForm) -> Response:
+def answer(request: Request, opened: Waiting, form: SendersForm) -> Response:
     """Takes a choice's `settings`, or `reset`, or the fields of the form for how a file is read."""
     file = opened.file(form.get("file"))
     if "reset" in form:
@@ -245,7 +269,7 @@ def answer(request: Request, opened: Opened, form: SendersForm) -> Response:
 
 
 @router.post(f"{_UPLOAD}/columns")
-async def map_columns(request: Request, opened: Opened, form: SendersForm) -> Response:
+async def map_columns(request: Request, opened: Waiting, form: SendersForm) -> Response:
     staged = opened.file(form.get("file"))
 
     def save() -> None:
@@ -264,7 +288,7 @@ async def map_columns(request: Request, opened: Opened, form: SendersForm) -> Re
 
 
 @router.post(f"{_UPLOAD}/options")
-def set_options(request: Request, opened: Opened, form: SendersForm) -> Response:
+def set_options(request: Request, opened: Waiting, form: SendersForm) -> Response:
     upload = opened.upload
     wanted = form.get("mode", upload.mode or opened.dataset.config.mode)
     mode = next((mode for mode in opened.sender.modes if mode == wanted), None)
@@ -276,7 +300,7 @@ def set_options(request: Request, opened: Opened, form: SendersForm) -> Response
 
 
 @router.post(f"{_UPLOAD}/remove")
-def remove(request: Request, opened: Opened, form: SendersForm) -> Response:
+def remove(request: Request, opened: Waiting, form: SendersForm) -> Response:
     """Remove one file, or else the whole upload."""
     upload = opened.upload
     if "file" in form and len(upload.files) > 1:
@@ -325,8 +349,8 @@ def _receipt_page(request: Request, opened: _Opened, receipt: Receipt) -> Respon
             if staged.name == file.name and not opened.upload.is_correction:
                 headers |= {name: header for header, name in staged.options.mapped.items()}
         messages = file.errors or (file.notes if file.status != "loaded" else [])
-        files.append((file, [plain_message(message, headers).removeprefix(f"{file.name}, ") for message in messages]))
-    errors = [plain_message(Message.plain(error.without_values), {}) for error in report.errors]
+        files.append((file, [opened.words(message, headers).removeprefix(f"{file.name}, ") for message in messages]))
+    errors = [opened.words(Message.plain(error.without_values), {}) for error in report.errors]
     return render(
         request,
         "upload_receipt.html",

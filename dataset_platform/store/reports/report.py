@@ -127,6 +127,11 @@ class RowCounts(BaseModel):
     blocked: int = 0
     """Rows of erased people, which the dataset's blocklist kept out."""
 
+    @property
+    def overwritten(self) -> int:
+        """Of a loaded file, the rows that took a stored row's place. `updated` also counts a history's closed ones."""
+        return min(self.updated, self.read - self.rejected - self.blocked - self.skipped - self.inserted)
+
     def __add__(self, other: RowCounts) -> RowCounts:
         return RowCounts.total([self, other])
 

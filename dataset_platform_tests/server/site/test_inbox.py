@@ -153,3 +153,16 @@ def test_only_who_can_grant_a_request_declines_it_and_the_email_is_tried_again(o
     assert len(mail_to(mail, "nobody@example.com")) == 1
     events = [(event.action, event.by) for event in read_audit_events(owned.lake)]
     assert events == [("decline_access", "admin@example.com"), ("request_access", "nobody@example.com")]
+
+
+def test_once_a_group_is_no_longer_confirmed_its_email_names_no_dataset(owned, mail, wait):  # noqa: F811
+    owned.write("grants.yaml", "roles: [{role: admin, groups: staff, reason: r}]")
+    logged_in(owned, groups=["staff"]).post("/catalog/d/subscribe", data=BOTH)
+    wait(1)
+    owned.load({"a.csv": BAD})
+    act(logged_in(owned, "view"), ASK, role="load", reason="For the merger")
+    until(lambda: len(mail_to(mail, "nobody@example.com")) == 2)
+    for message in mail_to(mail, "nobody@example.com"):
+        assert message.subject == "There is a new message in your inbox"
+        assert not re.search(r"\bd\b|merger|view@", message.body)
+    assert "d: a file was rejected" in inbox(logged_in(owned, groups=["staff"]))

@@ -201,3 +201,11 @@ def test_an_erasure_reaches_a_correction_and_a_reload_keeps_the_others_closed(pr
     assert project.dataset.reload().status != "failure"
     assert project.rows() == [("ada@example.com", 1), ("cy@example.com", 3)]
     assert open_lines(project) == []
+
+
+def test_a_waiting_correction_closes_with_the_role_for_sensitive_data(project):
+    quarantines(project, "id,n\n1,1\n2,two\n")
+    client = loader(project, email="ana@example.com")
+    page = review(client, {"3:n": "2"})
+    project.write("grants.yaml", "roles: [{role: load, people: ana@example.com, reason: r}]")
+    assert client.get(page.url).status_code == 403

@@ -72,3 +72,22 @@ def test_only_an_admin_of_the_dataset_shares_it_or_revokes_its_links(project):
     form = admin.get(SHARE)
     project.declare(sensitivity="restricted")
     assert send(admin, form, columns=["id"]).status_code == 403
+
+
+@pytest.mark.parametrize("change", ["lost the role", "left the group", "stayed away"])
+def test_a_link_stops_with_its_makers_role_and_can_still_be_revoked(project, wait, change):
+    project.write("grants.yaml", "roles: [{role: admin, groups: stewards, reason: r}]")
+    made = act(logged_in(project, groups=["stewards"]), SHARE, name="theirs", days=90, columns=["id"])
+    link = re.search(r"/share/dsp_link_\w+", made.text)[0]
+    assert visitor(project).get(link).status_code == 200
+    if change == "lost the role":
+        project.write("grants.yaml", "roles: [{role: view_sensitive, groups: stewards, reason: r}]")
+    elif change == "left the group":
+        logged_in(project).get("/")
+    else:
+        wait(31)
+    assert visitor(project).get(link).status_code == 404
+    admin = logged_in(project, "admin")
+    assert "paused Its maker is no longer an admin." in text_of(admin.get(SHARE))
+    act(admin, "/catalog/d/actions/revoke-link?link=theirs")
+    assert "revoked" in text_of(admin.get(SHARE))

@@ -14,7 +14,9 @@ from dataset_platform.server.site.upload import MODE_LABELS
 from dataset_platform.store import staged_uploads
 from dataset_platform.store.audit import read_audit_events
 from dataset_platform_tests.dev import TIMEOUT_SECONDS
+from dataset_platform_tests.projects import holds
 from dataset_platform_tests.server.clients import ADMIN, keys_of, new_key, running
+from dataset_platform_tests.server.site.forms import act
 from dataset_platform_tests.server.site.upload_forms import loader, press, send, text_of
 from dataset_platform_tests.server.site.visitors import log_in, logged_in, screenshot, visitor
 from dataset_platform_tests.servers.s3 import storage_settings
@@ -364,3 +366,79 @@ def test_in_a_browser_a_file_is_sent_with_a_key_and_its_bad_row_is_corrected_aft
     assert project.rows("customer", "amount") == [("<b>Bo</b>", 12.25), ("Ada Lovelace", 9.5), ("Cy Young", 7.0)]
     assert faults == []
     assert [address for address in asked if not address.startswith((url, "data:")) or "dsp_key" in address] == []
+
+
+def test_an_upsert_overwrites_rows_only_with_the_overwrite_role(project):
+    project.declare(load={"key": "id"})
+    project.loads("id,n\n1,a\n")
+    client = loader(project)
+    assert "Loaded." in text_of(press(client, send(client, "id,n\n1,a\n2,b\n"), "Load 1 file"))
+    page = send(client, "id,n\n1,\n3,c\n")
+    assert "not delete or overwrite" in text_of(page)
+    assert client.post(f"{page.url}/load").status_code == 403
+    press(client, press(client, page, "Apply", {"mode": "insert_new"}), "Load 1 file")
+    assert project.dataset.reload().ok
+    assert project.rows() == [(1, "a"), (2, "b"), (3, "c")]
+    client = loader(project, "overwrite")
+    press(client, send(client, "id,n\n1,z\n"), "Load 1 file")
+    assert project.rows() == [(1, "z"), (2, "b"), (3, "c")]
+
+
+@pytest.mark.parametrize("roles", [(), ("view_sensitive",)], ids=["cannot read", "can read"])
+def test_a_history_takes_new_versions_but_no_corrected_one_without_the_overwrite_role(project, roles):
+    project.declare(load={"key": "id", "mode": "history", "updated_at": "at"}, sensitivity="sensitive")
+    project.loads("id,n,at\n1,a,2025-01-01\n")
+    client = logged_in(project, "load", *roles)
+    newer = send(client, "id,n,at\n1,a,2025-01-01\n1,b,2025-02-01\n1,b,2025-02-01\n")
+    assert "Loaded." in text_of(press(client, newer, "Load 1 file"))
+    page = send(client, "id,n,at\n1,z,2025-01-01\n2,c,2025-01-01\n")
+    if roles:
+        assert "not delete or overwrite" in text_of(page)
+    else:
+        assert "would overwrite stored rows" in text_of(press(client, page, "Load 1 file"))
+    assert project.rows("id", "n") == [(1, "a"), (1, "b")]
+
+
+def test_no_error_names_a_hidden_dataset(project):
+    project.write("datasets/hr/layoffs.yaml", "visibility: space")
+    project.write(
+        "datasets/hr/e.yaml", "checks: [{column: id, references: layoffs.id}]\nload: {on_invalid: quarantine}"
+    )
+    project.write("datasets/hr/q.yaml", "source: {type: query, sql: select * from plans}")
+    project.write("datasets/hr/plans.yaml", "visibility: space")
+    project.other("layoffs").loads("id\n1\n")
+    client = loader(project, dataset="e")
+    receipt = press(client, send(client, "id\n7\n1\n", "/catalog/e/upload"), "Load 1 file")
+    for page in (receipt, client.get("/catalog/e/quarantine/rows?batch=1&file=a.csv")):
+        assert "is not in (another dataset).id" in text_of(page)
+    assert not holds(client.get("/catalog/e/quarantine/download?batch=1&file=a.csv").content, "layoffs")
+    refreshed = act(loader(project, dataset="q"), "/catalog/q/actions/refresh")
+    assert "(another dataset) has no table yet" in text_of(refreshed)
+
+
+def test_a_key_that_arrives_after_the_review_is_not_overwritten_without_the_role(project):
+    project.declare(load={"key": "id"})
+    project.loads("id,n\n1,a\n")
+    dataset = ProjectConfig(project.root).dataset("d")
+    sender = api.staged_uploads.Sender("a", api.Caller(ADMIN), ["upsert"], may_overwrite=False, may_read=True)
+    upload = api.staged_uploads.stage(dataset, sender, [project.write("in/new.csv", "id,n\n2,mine\n")])
+    review = api.staged_uploads.review(dataset, sender, upload)
+    project.loads("id,n\n2,theirs\n")
+    assert not api.staged_uploads.load(dataset, sender, upload, review, backup=False, downstream=()).has_loaded
+    assert project.rows() == [(1, "a"), (2, "theirs")]
+
+
+def test_cancelling_a_loaded_upload_does_not_claim_that_nothing_was_loaded(project):
+    client = loader(project)
+    page = send(client, "id\n1\n")
+    press(client, page, "Load 1 file")
+    assert "loaded already" in text_of(press(client, page, "Cancel"))
+    assert "Loaded." in text_of(client.get(page.url))
+
+
+def test_a_table_that_cannot_be_loaded_is_explained_and_no_stored_value_is_logged(project, caplog):
+    project.loads("id,email\n1,ada@example.com\n")
+    project.declare(columns={"email": {"type": "long"}}, owner="olga@example.com")
+    page = send(logged_in(project, "load"), "id,email\n2,5\n")
+    assert "cannot be loaded at present. Tell olga@example.com." in text_of(page)
+    assert ("does not fit" in caplog.text, "ada@" in caplog.text) == (True, False)
