@@ -55,11 +55,19 @@ def shared_run_requests(
 
 def _parallel_runs(instance: dg.DagsterInstance) -> int:
     """How many runs can work at once. The default launcher has only this machine's cores."""
-    queue = instance.get_concurrency_config().run_queue_config
-    limit = queue.max_concurrent_runs if queue and queue.max_concurrent_runs > 0 else sys.maxsize
     if isinstance(instance.run_launcher, dg.DefaultRunLauncher):
-        return min(limit, max(2, os.cpu_count() or 1))
-    return limit
+        return min(_run_slots(instance), max(2, os.cpu_count() or 1))
+    return _run_slots(instance)
+
+
+def _run_slots(instance: dg.DagsterInstance) -> int:
+    queue = instance.get_concurrency_config().run_queue_config
+    return queue.max_concurrent_runs if queue and queue.max_concurrent_runs > 0 else sys.maxsize
+
+
+def free_run_slots(instance: dg.DagsterInstance) -> int:
+    """How many more runs could start now. It is negative while runs wait for a slot."""
+    return _run_slots(instance) - instance.get_runs_count(dg.RunsFilter(statuses=QUEUED_STATUSES + RUNNING_STATUSES))
 
 
 def datasets_of(run: dg.DagsterRun, instance: dg.DagsterInstance) -> set[str]:

@@ -79,3 +79,11 @@ def test_a_refusal_names_the_jobs_that_help_and_the_commands_that_have_no_job(pr
     (failure,) = launch(dagster, "dataset_backup", name="b").get_step_failure_events()
     message = failure.step_failure_data.error.message
     assert "run the job dataset_undo" in message and "run dsp accept d" in message
+
+
+def test_a_wrong_backup_name_lists_those_that_exist(project, dagster):
+    project.loads("id\n1\n")
+    project.dataset.backup("january")
+    config = {"ops": {"dsp_rollback": {"config": {"dataset": "d", "name": "nope"}}}}
+    result = dagster.definitions.resolve_job_def("dataset_rollback").execute_in_process(config, **dagster.options)
+    assert "january" in result.failure_data_for_node("dsp_rollback").error.to_string()

@@ -160,7 +160,7 @@ def test_a_damaged_table_stops_no_sensor_and_no_maintenance(project, dagster, da
     for path in filter(lambda path: path.is_file(), (project.root / "lake" / "a").glob(damaged)):
         path.write_bytes(b"\xff damaged")
 
-    requested = [request.asset_selection[0].to_user_string() for request in dagster.tick_all()]
+    requested = [key.to_user_string() for request in dagster.tick_all() for key in request.asset_selection]
     assert sorted(key for key in requested if key in ("d", "d2", "sinks/d/s")) == ["d", "d", "d2", "sinks/d/s"]
     assert len(dagster.materializations()) == 1 and '"d"' in dagster.cursors["freshness"]
     dagster.definitions.resolve_job_def("maintain_datasets").execute_in_process(**dagster.options)
@@ -187,7 +187,7 @@ def test_every_sensor_and_schedule_leaves_the_heartbeat_that_status_looks_for(pr
         assert len(schedule.evaluate_tick(context).run_requests) == 1
 
     names = sorted(each.name for each in (*definitions.sensors, *definitions.schedules))
-    assert (sorted(automations_of(config)), len(names)) == (names, 10)
+    assert (sorted(automations_of(config)), len(names)) == (names, 11)
     assert list(automation_problems(config)) == []
     assert [each.subject for each in automation_problems(config, datetime.now(UTC) + timedelta(2))] == names
 

@@ -13,13 +13,14 @@ from dataset_platform.orchestration.shared_runs import (
     TAKES_OVER_TAG,
     datasets_of,
     first_attempt_id,
+    free_run_slots,
     shared_run_requests,
 )
 
 SLOW_STEP_SECONDS = 5
 """A step that has taken so long is worth the start of another run."""
 SLOW_RUN_SECONDS = 30
-"""By then, many steps that are each a little faster have made the wait as long."""
+"""Many steps that are each a little faster add up. Such a run is split only while run slots are free."""
 MAX_FAILURE_AGE_SECONDS = 3600
 
 
@@ -57,7 +58,8 @@ def _takeover_visitor(tick: Tick, ids: set[str]) -> Visitor:
         if held_up := held_up & ids:  # the others are those of another code location
             tags = {name: run.tags[name] for name in (PLACE_TAG, SCHEDULED_TAG) if name in run.tags}
             tags[TAKES_OVER_TAG] = first_attempt_id(run)
-            min_runs = 1 if run.is_failure else 2  # what is slow in one dataset is often slow in its neighbours
+            # What is slow in one dataset is often slow in its neighbours.
+            min_runs = 2 if not run.is_failure and _free_slots(tick) > 1 else 1
             run_key = f"{run.run_id}:{run.status.value}"
             requests = shared_run_requests(tick.instance, sorted(held_up), tags, run_key, min_runs=min_runs)
             tick.run_requests.extend(requests)
@@ -76,9 +78,13 @@ def _waiting_too_long(tick: Tick, record: dg.RunRecord) -> set[str]:
     )
     started = {step.step_key for step in steps if step.start_time}
     is_slow_run = tick.now - (record.start_time or tick.now) > SLOW_RUN_SECONDS
-    if not started or not (has_slow_step or is_slow_run):
+    if not started or not (has_slow_step or (is_slow_run and _free_slots(tick) > 1)):
         return set()
     return {name for name in datasets_of(run, tick.instance) if load_step_name(name) not in started}
+
+
+def _free_slots(tick: Tick) -> int:
+    return free_run_slots(tick.instance) - len(tick.run_requests)
 
 
 def _left_by_failure(tick: Tick, run: dg.DagsterRun) -> set[str]:
