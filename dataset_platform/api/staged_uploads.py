@@ -1,5 +1,6 @@
 """Uploads on the site: files are sent once, reviewed as often as their settings change, and then loaded."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -45,6 +46,8 @@ _KEYS_FOR_VALUES = frozenset(
 )
 """These leave the headers as they are, so the mapping stays valid."""
 _NO_ANSWER = "That is no answer to a question about the file."
+_LIKE_A_VALUE = re.compile(r"@|^[\W\d]*\d[\W\d]*$")
+"""An address, a number, a date or a phone number."""
 _RECEIPT = "receipt.json"
 
 
@@ -77,7 +80,7 @@ class HeaderMapping:
     name: str | None
     """The name that the preview gave it."""
     key: str
-    """What names it in the mapping: its text or, if that is empty or repeated, its position."""
+    """What names it in the mapping: its text or, if that is empty, repeated or may be data, its position."""
 
 
 @dataclass(frozen=True)
@@ -343,9 +346,13 @@ def _header_mappings(
     seen: set[str] = set()
     for table in file.tables:
         counts = Counter(column.header.strip() for column in table.columns)
+        # No erasure reaches a mapping, so it must not quote a row that may be somebody's data.
+        may_be_data = len(file.tables) == 1 and any(map(_LIKE_A_VALUE.search, counts))
         for position, column in enumerate(table.columns):
             header = column.header
-            key = header if header.strip() and counts[header.strip()] == 1 else position_key(position)
+            key = (
+                header if header.strip() and counts[header.strip()] == 1 and not may_be_data else position_key(position)
+            )
             name = table.column_names[position] if table.column_names else mapped.get(key)
             if key in seen or (not header.strip() and column.sample is None):
                 continue

@@ -35,7 +35,7 @@ def reload(without: Sequence[int] = ()) -> TableChange:
     left_out = short_list(sorted(without))
 
     def build(context: LoadContext) -> str:
-        _rebuild(context, set(without))
+        _rebuild(context, set(context.pending.base.ledger.with_corrections(without)))
         return f"reload the kept originals without batch {left_out}" if without else "reload the kept originals"
 
     return TableChange("reload", build, audit_action="reload", audit_details={"without": left_out} if without else {})

@@ -69,7 +69,7 @@ def delete_batches(numbers: Sequence[int]) -> TableChange:
                 f"{cause} have mixed these rows with those of other batches.",
                 advice=[Advice("reload_without", "To rebuild the table without them", command)],
             )
-        pending.remove_batches(batches)
+        pending.remove_batches(pending.base.ledger.with_corrections(batches))
         return f"delete batch {short_list(batches)}"
 
     return TableChange(

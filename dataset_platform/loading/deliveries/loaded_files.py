@@ -186,9 +186,7 @@ class LoadedFileIndex:
             entries = live_copies + entries
         if entries:
             self._check_separable(entries)
-        batches = {entry.batch for entry in entries if entry.batch}
-        corrections = self._ledger.corrections() if batches else {}
-        return sorted(batches | {batch for batch, correction in corrections.items() if correction.batch in batches})
+        return self._ledger.with_corrections({entry.batch for entry in entries if entry.batch})
 
     def _superseded_by_setting(self, item: FileItem) -> list[LedgerEntry]:
         setting = self._context.config.load.supersede

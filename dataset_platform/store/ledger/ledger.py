@@ -13,7 +13,7 @@ from __future__ import annotations
 import json
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any
@@ -207,6 +207,15 @@ class Ledger:
             for entry in entries
             if entry.batch in counted and (correction := entry.file_options.correction)
         }
+
+    def with_corrections(self, batches: Collection[int]) -> list[int]:
+        """These batches, and those in the table that correct their rows, or a correction's. They leave together."""
+        found = set(batches)
+        corrections = self.corrections() if found else {}
+        for batch, correction in sorted(corrections.items()):
+            if correction.batch in found and self.state.is_live(batch):
+                found.add(batch)
+        return sorted(found)
 
     def entry_of(self, correction: Correction) -> LedgerEntry:
         """The entry of the file whose rows are corrected."""

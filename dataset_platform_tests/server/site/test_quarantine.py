@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from lxml import html
 
+from dataset_platform_tests.server.site.forms import until
 from dataset_platform_tests.server.site.upload_forms import loader, press, send, text_of
 from dataset_platform_tests.server.site.visitors import logged_in
 from dataset_platform_tests.workbooks import workbook
@@ -209,3 +210,19 @@ def test_a_waiting_correction_closes_with_the_role_for_sensitive_data(project):
     page = review(client, {"3:n": "2"})
     project.write("grants.yaml", "roles: [{role: load, people: ana@example.com, reason: r}]")
     assert client.get(page.url).status_code == 403
+
+
+@pytest.mark.parametrize("way", ["delete", "reload"])
+def test_a_correction_leaves_with_its_batch_so_the_fixed_file_doubles_no_row(project, way):
+    quarantines(project, "id,n\n1,1\n2,two\n")
+    client = loader(project, "delete")
+    correct(client, {"3:n": "2"})
+    if way == "delete":
+        question = client.get("/catalog/d/actions/delete-batch?batch=1")
+        assert "Batches that leave: 1, 2." in text_of(question)
+        press(client, question, "Delete the batch")
+        until(lambda: not project.rows())
+    else:
+        assert project.dataset.reload(without=[1]).ok
+    project.loads("id,n\n1,1\n2,2\n")
+    assert project.rows() == [(1, 1), (2, 2)]

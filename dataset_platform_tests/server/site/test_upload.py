@@ -442,3 +442,15 @@ def test_a_table_that_cannot_be_loaded_is_explained_and_no_stored_value_is_logge
     page = send(logged_in(project, "load"), "id,email\n2,5\n")
     assert "cannot be loaded at present. Tell olga@example.com." in text_of(page)
     assert ("does not fit" in caplog.text, "ada@" in caplog.text) == (True, False)
+
+
+def test_a_mapping_quotes_no_header_that_may_be_somebodys_data(project):
+    project.declare(keep={"originals": False})
+    project.loads("id,n\n1,1\n")
+    client = loader(project)
+    page = press(client, send(client, "id,n,ada@example.com\n2,2,x\n"), "Use these columns", {"column-2": ""})
+    press(client, page, "Load 1 file")
+    page = send(client, "35,Ada Lovelace\n36,3\n")
+    press(client, press(client, page, "Use these columns", {"column-0": "id", "column-1": "n"}), "Load 1 file")
+    assert project.rows() == [(1, 1), (2, 2), (36, 3)]
+    assert project.holders_of("ada@example.com") == project.holders_of("Lovelace") == []
