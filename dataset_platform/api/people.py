@@ -6,7 +6,9 @@ from dataset_platform.api.publishing import publishing_ban
 from dataset_platform.config.access.roles import ALL_PERMISSIONS, Permission, Person, permissions_on, roles_of
 from dataset_platform.config.models.grants import RoleGrant
 from dataset_platform.config.project import DatasetSpec, InvalidConfig, ProjectConfig
+from dataset_platform.errors import PlatformError
 from dataset_platform.privacy.tags.suspected import suspected_columns
+from dataset_platform.sources.derived.upstream_status import UpstreamStatus
 from dataset_platform.store.snapshot import Snapshot, table_to_read
 
 _ROW_PERMISSIONS = frozenset[Permission]({"view_rows", "view_sensitive"})
@@ -53,6 +55,18 @@ def hidden_columns(granted: frozenset[Permission], dataset: DatasetSpec, snapsho
     if "view_sensitive" in granted:
         return set()
     snapshot = snapshot or table_to_read(dataset)
-    if "view_rows" not in granted:
+    if "view_rows" not in granted or _has_rows_of_another_query(dataset, snapshot):
         return {*snapshot.columns, *dataset.config.columns}
     return suspected_columns(dataset, snapshot)
+
+
+def _has_rows_of_another_query(dataset: DatasetSpec, snapshot: Snapshot) -> bool:
+    """After an edit, an undo or a rollback, here or upstream, today's YAML does not tell what the rows were made of."""
+    tables = [
+        (dataset, snapshot),
+        *((other, table_to_read(other)) for other in dataset.upstream if other.config.is_derived),
+    ]
+    try:
+        return any(UpstreamStatus(spec, table).has_changed_source for spec, table in tables if spec.config.is_derived)
+    except PlatformError:
+        return True

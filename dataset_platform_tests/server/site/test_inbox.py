@@ -155,6 +155,7 @@ def test_only_who_can_grant_a_request_declines_it_and_the_email_is_tried_again(o
     assert events == [("decline_access", "admin@example.com"), ("request_access", "nobody@example.com")]
 
 
+@pytest.mark.slow
 def test_once_a_group_is_no_longer_confirmed_its_email_names_no_dataset(owned, mail, wait):  # noqa: F811
     owned.write("grants.yaml", "roles: [{role: admin, groups: staff, reason: r}]")
     logged_in(owned, groups=["staff"]).post("/catalog/d/subscribe", data=BOTH)

@@ -74,6 +74,7 @@ def test_only_an_admin_of_the_dataset_shares_it_or_revokes_its_links(project):
     assert send(admin, form, columns=["id"]).status_code == 403
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["lost the role", "left the group", "stayed away"])
 def test_a_link_stops_with_its_makers_role_and_can_still_be_revoked(project, wait, change):
     project.write("grants.yaml", "roles: [{role: admin, groups: stewards, reason: r}]")
@@ -91,3 +92,25 @@ def test_a_link_stops_with_its_makers_role_and_can_still_be_revoked(project, wai
     assert "paused Its maker is no longer an admin." in text_of(admin.get(SHARE))
     act(admin, "/catalog/d/actions/revoke-link?link=theirs")
     assert "revoked" in text_of(admin.get(SHARE))
+
+
+@pytest.mark.slow
+def test_the_rows_of_an_earlier_query_are_hidden_after_its_edit_and_after_an_undo(project):
+    project.other("pay").declare(sensitivity="sensitive")
+    project.other("pay").loads("id\n7654321\n")
+    query, copy = project.other("q"), project.other("copy")
+    for dataset, source in ((query, "pay"), (copy, "q")):
+        dataset.declare(source={"type": "query", "sql": f"select id from {source}"})
+        dataset.refreshes()
+    client = logged_in(project, "overwrite")
+
+    def exported(dataset_id):
+        response = client.post(f"/catalog/{dataset_id}/export", data={"columns": "id"})
+        return sorted(response.text.split()[1:]) if response.is_success else None
+
+    query.declare(source={"type": "query", "sql": "select id from d"})
+    assert (exported("q"), exported("copy")) == (None, None)
+    query.refreshes()
+    assert exported("q") == ["1", "2"]
+    act(client, "/catalog/q/actions/undo")
+    assert (query.rows(), exported("q")) == ([(7654321,)], None)
