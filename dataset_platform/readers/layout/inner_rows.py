@@ -67,7 +67,9 @@ class InnerRows:
         for row in rows:
             is_odd = row.line not in self._short_lines and _is_odd(body, row)  # alone, a short row is invalid
             has_sign = start_sections or row.line in set_apart or is_odd
-            if has_sign and body.compare(row).gaps and not body.recurs(row):
+            # Where records have such gaps too, only the place at the top adds to an odd text.
+            is_odd_at_top = is_odd and len(rows) > 1 and row.line == self._layout.first_rows[0].line
+            if (is_odd_at_top or (has_sign and body.compare(row).gaps)) and not body.recurs(row):
                 fix = "Set source.format.skip_headings: true to leave out all such rows, or false if they are data."
                 choices = [
                     Choice("Leave out the headings", {"skip_headings": True}),

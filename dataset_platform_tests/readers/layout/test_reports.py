@@ -53,6 +53,7 @@ def offered_choices(content):
         pytest.param(STAFF + "Ed,cook\n" * 300 + "\nPart,Hue\nbolt,red\nnut,blue\n", {"table": 2}, 2, id="far text"),
         ("city,n,m\nNorth,,\nLille,1,5\nArras,7,2\nSouth,,\nNice,3,9\n", {"skip_headings": True}, 3),
         ("city,n,m\nNorth\nLille,1,5\nArras,7,2\nSouth\nNice,3,9\n", {"skip_headings": True}, 3),
+        ("qty,note\nNorth:,\n4,late\n5,\n3,\n7,ok\nSouth:,\n8,\n2,ok\n", {"skip_headings": True}, 6),
         ("day,city,amount\nJanuary,,\n" + SALES, {"skip_headings": True}, 3),
         ("Sales 2024\n" + TABLE + "\nSales 2025\n" + TABLE, {"skip_headings": True}, 6),
         ("area,n\nFrance,6512\nNord,1203\nSud,4301\nEst,1008\n", {"skip_totals": True}, 3),
