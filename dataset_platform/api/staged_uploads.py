@@ -106,6 +106,8 @@ class Review:
     files: list[FileReview]
     deleted: int
     """How many stored rows would be deleted."""
+    overwritten: int
+    """How many would be overwritten. Zero for somebody who may not read, whom it would tell that a key is stored."""
     closes_keys: bool
     """Whether a history would close the keys that the files lack."""
     shrink_warnings: list[str]
@@ -273,13 +275,13 @@ def review(dataset: DatasetSpec, sender: Sender, upload: StagedUpload) -> Review
     stored = Snapshot(dataset.table_folder).columns
     closes_keys = bool(config.load.close_missing) and not upload.is_correction
     overwrites = overwrites_beyond_config(dataset, request) or (upload.force and config.load_mode.updates_rows)
-    # For somebody who may not read, only the load finds that out, since it tells whether a key is stored.
     overwritten = sum(file.rows.overwritten for file in shown.files) if sender.may_read else 0
     return Review(
         preview=shown,
         files=_review_files(dataset, upload, shown, stored),
         has_table=bool(stored),
         deleted=effects.rows.deleted,
+        overwritten=overwritten,
         closes_keys=closes_keys,
         shrink_warnings=shrink_warnings,
         needs_overwrite=effects.rows.deleted > 0 or closes_keys or overwrites or overwritten > 0,

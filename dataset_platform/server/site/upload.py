@@ -313,7 +313,7 @@ def remove(request: Request, opened: Waiting, form: SendersForm) -> Response:
 
 @router.post(f"{_UPLOAD}/load")
 async def load(request: Request, opened: Opened, form: SendersForm) -> Response:
-    """The form repeats what its page showed, so that nothing is loaded with other settings or deletes more."""
+    """The form repeats what its page showed, so that nothing is loaded with other settings or removes more."""
     path = review_path(opened.upload)
 
     def confirm() -> Response:
@@ -324,7 +324,8 @@ async def load(request: Request, opened: Opened, form: SendersForm) -> Response:
         review = now.review()
         if review.needs_overwrite and not now.sender.may_overwrite:
             raise HTTPException(403, f"You may not delete or overwrite the rows of {now.dataset.id}.")
-        is_as_shown = (form.get("revision"), form.get("deleted")) == (now.upload.revision, str(review.deleted))
+        facts = {"revision": now.upload.revision, "deleted": review.deleted, "overwritten": review.overwritten}
+        is_as_shown = all(form.get(name) == str(value) for name, value in facts.items())
         if not is_as_shown or not review.is_ready or (review.shrink_warnings and "shrink" not in form):
             return redirect(request, path, "Nothing was loaded, since this has changed. Please look again.", "warning")
         backup = now.sender.is_person and "backup" in form

@@ -454,3 +454,13 @@ def test_a_mapping_quotes_no_header_that_may_be_somebodys_data(project):
     press(client, press(client, page, "Use these columns", {"column-0": "id", "column-1": "n"}), "Load 1 file")
     assert project.rows() == [(1, 1), (2, 2), (36, 3)]
     assert project.holders_of("ada@example.com") == project.holders_of("Lovelace") == []
+
+
+def test_a_load_that_announced_only_new_rows_asks_again_before_it_updates_one(project):
+    project.declare(load={"key": "id"})
+    project.loads("id,n\n1,a\n")
+    client = loader(project, "overwrite")
+    page = send(client, "id,n\n2,mine\n")
+    project.loads("id,n\n2,theirs\n")
+    assert "1 row will be updated" in text_of(press(client, page, "Load 1 file"))
+    assert project.rows() == [(1, "a"), (2, "theirs")]
