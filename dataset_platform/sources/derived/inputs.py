@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -85,7 +85,8 @@ class InputTable:
         """The files that may hold selected rows, with `_batch` and the columns that have a type."""
         dtypes = {name: dtype_of(column.type) for name, column in self.columns.items() if column.type}
         schema = pl.DataFrame(schema=dtypes | {BATCH: pl.Int64()}).to_arrow().schema
-        return arrow_dataset(self.snapshot.folder, [file.name for file in self._data_files()], schema)
+        names = [file.name for file in self._data_files()]
+        return _with_short_readahead(arrow_dataset(self.snapshot.folder, names, schema))
 
     def create_view(self, database: DuckDbConnection, name: str, *, with_batch: bool = False) -> None:
         """Make the rows a view in the sandbox. It reads through Arrow, because the sandbox cannot open files."""
@@ -116,3 +117,14 @@ class InputTable:
             ranges = to_batch_ranges(set(self.batches))
             files = [file for file in files if any(file.may_contain(BATCH, first, last) for first, last in ranges)]
         return sorted(files, key=lambda file: (file.bounds.get(BATCH, (0, 0)), file.name))
+
+
+def _with_short_readahead(files: "ds.FileSystemDataset") -> "ds.Dataset":
+    """By default Arrow decodes hundreds of megabytes ahead of a query. DuckDB has no setting for its scanner."""
+    import pyarrow.dataset as ds
+
+    class Files(ds.FileSystemDataset):  # type: ignore[misc]
+        def scanner(self, **options: Any) -> ds.Scanner:
+            return super().scanner(**{"batch_readahead": 2, "fragment_readahead": 1} | options)
+
+    return Files(list(files.get_fragments()), files.schema, files.format, files.filesystem)
