@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from fractions import Fraction
 
@@ -15,14 +15,22 @@ from dataset_platform.conform.row_errors import values_as_text
 from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import ColumnType, parse_literal
+from dataset_platform.store.partitions import (
+    detached,
+    filter_by_key,
+    has_repeats,
+    in_line_order,
+    line_partitions,
+    partition_by_key,
+)
+from dataset_platform.store.pending_rows import value_ranges
 from dataset_platform.store.snapshot import Snapshot, folder_to_read, scan_files
 from dataset_platform.text import did_you_mean, shortened
 
-KEYS_PER_PASS = 5_000_000
-"""Bounds the memory of a uniqueness check on a whole table."""
 MAX_DECIMAL_DIGITS = 38
 _EXACT_NUMBER_KINDS = ("integer", "long", "decimal")
 _COUNT = "_count"
+_REFERENCE = "_reference"
 
 
 def is_row_check(rule: CheckRule) -> bool:
@@ -50,11 +58,14 @@ def failing_rows(rule: CheckRule, context: CheckContext, written: pl.LazyFrame |
     elif column_types[0] is None or None in column_types:
         return  # an untyped column has only nulls, which pass
     elif rule.kind == "unique" and written is None:
-        yield from _duplicates_in_table(rule, rows, context)
+        yield from _in_order(_duplicates_in_table(rule, rows.with_row_index(LINE), context), context)
     elif rule.kind == "unique":
-        yield from _duplicates_among_written(rule, rows, context)
+        yield from _in_order(_duplicates_among_written(rule, rows, context), context)
+    elif rule.kind == "references":
+        numbered = rows.with_row_index(LINE) if written is None else rows
+        yield from _in_order(_missing_references(rule, numbered, column_types[0], context), context)
     else:
-        yield from rows.filter(_failure_expression(rule, rows, column_types[0], context)).collect_batches()
+        yield from rows.filter(_failure_expression(rule, column_types[0])).collect_batches()
 
 
 def describe_failure(rule: CheckRule, context: CheckContext) -> tuple[str | None, str]:
@@ -94,15 +105,13 @@ def _failure_phrase(rule: CheckRule) -> str:
             return f"does not satisfy {sql.condition_summary(rule)}"
 
 
-def _failure_expression(rule: CheckRule, rows: pl.LazyFrame, column_type: ColumnType, context: CheckContext) -> pl.Expr:
+def _failure_expression(rule: CheckRule, column_type: ColumnType) -> pl.Expr:
     value = pl.col(rule.columns[0])
     if rule.kind == "values":
         allowed = [parse_literal(text, column_type) for text in rule.entry.values or ()]
         return ~value.is_in(pl.Series(allowed, dtype=dtype_of(column_type)).implode())
     if rule.kind == "pattern":
         return ~value.cast(pl.String).str.contains(full_match_pattern(str(rule.entry.pattern)))
-    if rule.kind == "references":
-        return value.is_in(_missing_references(rule, rows, column_type, context).implode())
     return _is_out_of_range(rule, value, column_type)
 
 
@@ -133,44 +142,42 @@ def _range_bound(text: str, column_type: ColumnType, *, is_minimum: bool) -> pl.
 
 def _missing_references(
     rule: CheckRule, rows: pl.LazyFrame, column_type: ColumnType, context: CheckContext
-) -> pl.Series:
-    """The distinct values that the referenced column lacks. Memory grows with those of `rows`, not of that table."""
+) -> Iterator[pl.DataFrame]:
+    """The rows with a value that the referenced column lacks."""
     name = rule.columns[0]
     target_id, _, target_column = str(rule.entry.references).partition(".")
-    values = rows.select(name).drop_nulls().unique().collect(engine="streaming").to_series()
+    rows = rows.drop_nulls(name)
+    is_empty = rows.head(1).collect(engine="streaming").is_empty()
     target = None if refers_to_itself(rule, context) else _open_table(target_id, context)
     target_columns = context.columns if target is None else target.columns
-    if not target_columns and values.is_empty():
-        return values
+    if not target_columns and is_empty:
+        return
     if not target_columns:
         raise CannotEvaluate(f"{target_id} has no table yet", "Load that first.")
     if target_column not in target_columns:
         suggestion = did_you_mean(target_column, target_columns).strip()
         raise CannotEvaluate(f"{target_id} has no column {target_column}", suggestion or None)
     target_type = target_columns[target_column].type
-    if target_type is None or values.is_empty():
-        return values
+    if target_type is None or is_empty:
+        yield from rows.collect_batches()
+        return
     if not are_comparable_types(column_type, target_type):
         reason = f"{name} is {column_type.with_article}, and {target_id}.{target_column} is {target_type.with_article}"
         raise CannotEvaluate(reason, "Declare the same type for both.")
 
-    bounds = values.min(), values.max()
+    ranges = value_ranges(rows.select(pl.col(name).alias(target_column)))
     if target is None:
-        target_rows = context.scan({target_column: bounds})
+        target_rows = context.scan(ranges)
     else:
-        paths = [target.folder / file.name for file in target.files if file.may_contain(target_column, *bounds)]
-        target_rows = scan_files(paths, target_columns)
-    common_dtype = values.dtype
+        files = [file for file in target.files if all(file.may_contain(target_column, *r) for r in ranges.values())]
+        target_rows = scan_files([target.folder / file.name for file in files], target_columns)
+    common_dtype = dtype_of(column_type)
     if column_type != target_type:
         common_dtype = pl.Decimal(MAX_DECIMAL_DIGITS, max(column_type.scale, target_type.scale))
-    wanted = values.cast(common_dtype, strict=False)
-    present = (
-        target_rows.select(pl.col(target_column).cast(common_dtype, strict=False))
-        .join(wanted.to_frame(target_column).lazy(), on=target_column, how="semi")
-        .unique()
-        .collect(engine="streaming")
-    )
-    return values.filter(~wanted.is_in(present.to_series().implode()).fill_null(False))
+    wanted = rows.with_columns(pl.col(name).cast(common_dtype, strict=False).alias(_REFERENCE))
+    present = target_rows.select(pl.col(target_column).cast(common_dtype, strict=False).alias(_REFERENCE))
+    for chunk in filter_by_key(wanted.collect_batches, present.collect_batches, [_REFERENCE], "anti", context.scratch):
+        yield chunk.drop(_REFERENCE)
 
 
 def _open_table(dataset_id: str, context: CheckContext) -> Snapshot:
@@ -182,20 +189,31 @@ def _open_table(dataset_id: str, context: CheckContext) -> Snapshot:
 def _duplicates_among_written(rule: CheckRule, written: pl.LazyFrame, context: CheckContext) -> Iterator[pl.DataFrame]:
     """A written row fails if the table had its values before, or if an earlier written row has them."""
     names = list(rule.columns)
-    rows = written.drop_nulls(names).sort(LINE).collect()
-    if rows.is_empty():
-        return
-    table = context.scan({name: (rows[name].min(), rows[name].max()) for name in names}).select(names)
-    counts = table.join(rows.lazy(), on=names, how="semi").group_by(names).len(_COUNT).filter(pl.col(_COUNT) > 1)
-    repeated = rows.join(counts.collect(engine="streaming"), on=names, maintain_order="left")
-    was_in_table = pl.col(_COUNT) > pl.len().over(names)
-    yield repeated.filter(was_in_table | ~pl.struct(names).is_first_distinct())
+    written = written.drop_nulls(names)
+    table = context.scan(value_ranges(written.select(names))).select(*names, pl.lit(1, pl.Int64).alias(_COUNT))
+    for rows, chunks in partition_by_key(written.collect_batches, table.collect_batches, names, context.scratch):
+        counts = table.clear().collect()
+        for chunk in chunks:
+            counts = pl.concat([counts, chunk])
+            if counts.height > rows.height:  # only to save memory
+                counts = detached(counts.join(rows, on=names, how="semi"), counts.height)
+            if has_repeats(counts, names):
+                counts = counts.group_by(names).agg(pl.sum(_COUNT))
+        if (counts := counts.filter(pl.col(_COUNT) > 1)).height:
+            repeated = rows.join(counts, on=names).sort(LINE)
+            was_in_table = pl.col(_COUNT) > pl.len().over(names)
+            yield detached(repeated.filter(was_in_table | ~pl.struct(names).is_first_distinct()), rows.height)
 
 
 def _duplicates_in_table(rule: CheckRule, table: pl.LazyFrame, context: CheckContext) -> Iterator[pl.DataFrame]:
-    """A large table is read in several passes, each for one hash partition of the keys."""
-    key = pl.struct(rule.columns)
-    pass_count = context.pending.row_count // KEYS_PER_PASS + 1
-    for partition in range(pass_count):
-        rows = table.drop_nulls(rule.columns).filter(key.hash() % pass_count == partition).collect(engine="streaming")
-        yield rows.filter(~key.is_first_distinct())
+    names = list(rule.columns)
+    for rows, _ in partition_by_key(table.drop_nulls(names).collect_batches, list, names, context.scratch):
+        if has_repeats(rows, names):
+            yield detached(rows.filter(~pl.struct(names).is_first_distinct()), rows.height)
+
+
+def _in_order(chunks: Iterable[pl.DataFrame], context: CheckContext) -> Iterator[pl.DataFrame]:
+    lines = line_partitions(context.scratch)
+    for chunk in chunks:
+        lines.add(chunk)
+    return in_line_order(lines)

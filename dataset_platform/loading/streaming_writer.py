@@ -1,14 +1,13 @@
 """Fast path: writes a file's rows to data files while the rest of the file is still being read."""
 
 from concurrent.futures import Future, wait
-from functools import partial
 
 import polars as pl
 
-from dataset_platform.concurrency import run_in_background
 from dataset_platform.schema.columns import LINE
 from dataset_platform.store import pending_commit
 from dataset_platform.store.delta.data_files import DataFile
+from dataset_platform.store.partitions import memory_size
 
 
 class StreamingWriter:
@@ -27,7 +26,7 @@ class StreamingWriter:
         self._buffer_bytes = 0.0
 
     def add(self, chunk: pl.DataFrame) -> None:
-        size = chunk.estimated_size()
+        size = memory_size(chunk)
         if self._buffer and self._buffer_bytes + size > pending_commit.TARGET_FILE_BYTES:
             self._start_write()
         rows = chunk.clone()
@@ -52,7 +51,7 @@ class StreamingWriter:
     def _start_write(self) -> None:
         self._pending.flush_buffer()  # earlier rows go into earlier files
         self._wait_for_files()  # one write at a time, which bounds the memory
-        self._writes.append(run_in_background(partial(self._pending.write_file, self._buffered_rows())))
+        self._writes.append(self._pending.write_file(self._buffered_rows()))
         self._buffer = []
         self._buffer_bytes = 0
 

@@ -2,16 +2,19 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
 
+from dataset_platform.concurrency import run_in_background
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.delta.data_files import DataFile, scan_parquet, write_data_file
+from dataset_platform.store.partitions import memory_size
 from dataset_platform.store.quarantine import QUARANTINE_FOLDER, write_quarantine_file
 from dataset_platform.store.snapshot import Snapshot, scan_files
 from dataset_platform.store.workspace import Workspace
@@ -20,6 +23,20 @@ ValueRanges = Mapping[str, tuple[Any, Any]]
 """An inclusive minimum and maximum for each of some columns."""
 TablePart = DataFile | None
 """A data file, or None for the buffer of rows that have not been written yet."""
+MAX_WRITES = 2
+"""How many data files are written at a time. One is encoded while the other is flushed or uploaded."""
+FULL_SHARE = 0.8
+"""Rows that fill this share of a data file by themselves are written without waiting for more."""
+
+
+def value_ranges(rows: pl.LazyFrame) -> ValueRanges:
+    """For skipping the parts of a table that have none of these values."""
+    names = [name for name, dtype in rows.collect_schema().items() if not dtype.is_nested()]
+    minimums = [pl.col(name).min().alias(f"min {name}") for name in names]
+    maximums = [pl.col(name).max().alias(f"max {name}") for name in names]
+    bounds = rows.select(*minimums, *maximums).collect(engine="streaming")
+    ranges = {name: (bounds[f"min {name}"].item(), bounds[f"max {name}"].item()) for name in names}
+    return {name: limits for name, limits in ranges.items() if limits[0] is not None}
 
 
 @dataclass
@@ -97,22 +114,47 @@ class PendingRows:
         return pl.concat([written, buffered.lazy()], how="diagonal")
 
     def add_rows(self, frames: Iterable[pl.DataFrame]) -> None:
-        """Buffer the rows, and write a data file whenever the buffer is full."""
-        for frame in frames:
-            size = frame.estimated_size()
-            if self._changes.buffer_bytes + size > self._target_file_bytes:
-                self.flush_buffer()
-            if frame.height:
-                self._changes.buffer.append(frame)
-                self._changes.buffer_bytes += size
+        """Buffer the rows, and write a data file whenever the buffer is full.
 
-    def write_file(self, rows: pl.DataFrame) -> DataFile:
-        """Write a data file without adding it to the table. It is deleted again unless it is passed to `add_files`."""
+        Files are written while `frames` computes the next rows. So it may read and remove the parts that were listed
+        before, the buffer first, but it must not list them again.
+        """
+        writes: list[Future[DataFile]] = []
+
+        def write_buffer() -> None:
+            if len(writes) >= MAX_WRITES:
+                writes[-MAX_WRITES].result()
+            if self._changes.buffer:
+                writes.append(self.write_file(self._take_buffer()))
+
+        try:
+            for frame in frames:
+                size = memory_size(frame)
+                if self._changes.buffer_bytes + size > self._target_file_bytes:
+                    write_buffer()
+                if frame.height:
+                    self._changes.buffer.append(frame)
+                    self._changes.buffer_bytes += size
+                if FULL_SHARE * self._target_file_bytes < size:
+                    write_buffer()
+                del frame  # or it stays in memory while the next is computed
+        finally:
+            wait(writes)
+        self.add_files([write.result() for write in writes])
+
+    def write_file(self, rows: pl.DataFrame) -> Future[DataFile]:
+        """Start to write a data file, and wait for it in any case. It is deleted unless it is passed to `add_files`."""
         config = self._config
-        if sort_columns := [name for name in config.index_columns if name in rows.columns]:
-            rows = rows.sort(sort_columns, maintain_order=True)
+        path = self._output_folder / self._new_name()
+        order = [name for name in config.index_columns if name in rows.columns]
         statistics_columns = dict.fromkeys([BATCH, *config.key, *config.unique_columns, *config.index_columns])
-        return write_data_file(rows, self._output_folder / self._new_name(), config.compression, statistics_columns)
+
+        def write() -> DataFile:
+            is_in_order = len(order) == 1 and not rows[order[0]].dtype.is_nested() and rows[order[0]].is_sorted()
+            ordered = rows.sort(order, maintain_order=True) if order and not is_in_order else rows
+            return write_data_file(ordered, path, config.compression, statistics_columns)
+
+        return run_in_background(write)
 
     def add_files(self, files: Sequence[DataFile]) -> None:
         self._changes.added |= {file.name: file for file in files}
@@ -201,10 +243,16 @@ class PendingRows:
     def flush_buffer(self) -> None:
         if not self._changes.buffer:
             return
+        write = self.write_file(self._take_buffer())
+        try:
+            self.add_files([write.result()])
+        finally:
+            wait([write])
+
+    def _take_buffer(self) -> pl.DataFrame:
         rows = pl.concat(self._changes.buffer, how="diagonal")
-        rows = rows.select(*(name for name in self.columns if name in rows.columns), BATCH)
-        self.add_files([self.write_file(rows)])
         self.remove_part(None)
+        return pl.DataFrame([rows[name] for name in (*self.columns, BATCH) if name in rows.columns])
 
     def finish_files(self) -> None:
         """Put every added file durably in place, and delete the files that were written but are no longer needed."""

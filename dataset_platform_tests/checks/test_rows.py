@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 from dataset_platform import open_project
-from dataset_platform.checks import rows
 from dataset_platform.errors import ConfigError
 from dataset_platform.store import spool
 
@@ -153,7 +152,7 @@ def test_a_check_that_cannot_be_evaluated_fails_and_says_why(project, check, say
 
 
 def test_a_load_checks_only_what_it_writes_and_dsp_check_reads_every_row(project, monkeypatch):
-    monkeypatch.setattr(rows, "KEYS_PER_PASS", 2)
+    monkeypatch.setattr("dataset_platform.store.partitions.PARTITION_BYTES", 100)
     project.loads("id,v\n1,-1\n1,-2\n1,3\n2,4\n")
     project.declare(
         checks=[{"column": "v", "min": 0}, {"column": "id", "unique": True}, {"sql": "v < 4", "name": "low"}]

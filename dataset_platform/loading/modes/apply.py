@@ -1,5 +1,7 @@
 """Runs a mode's strategy on a batch, with what all modes share: unique columns, row checks and quarantine."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import polars as pl
@@ -9,12 +11,15 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
 from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy
 from dataset_platform.schema.columns import BATCH, LINE, Column
+from dataset_platform.store.partitions import detached, has_repeats, in_line_order, line_partitions, partition_by_key
+from dataset_platform.store.pending_rows import value_ranges
 from dataset_platform.store.reports.report import RowCounts
 from dataset_platform.store.spool import Spool
 
 IS_TAKEN = "is in the table already, and the column is unique"
 IS_REPEATED = "occurs more than once, and the column is unique"
 UNIQUE_FIX = "To update such rows or skip them, use upsert or insert_new."
+_IN_OTHER_BATCH = "_in_other_batch"
 
 
 def apply_batch(strategy: ModeStrategy, batch: IncomingBatch) -> RowCounts:
@@ -85,39 +90,60 @@ def _apply(strategy: ModeStrategy, batch: IncomingBatch) -> RowCounts:
 
 def _check_unique(batch: IncomingBatch, name: str, key: list[str]) -> None:
     """Raise InvalidRows if the rows that the batch wrote repeat a value of a unique column."""
+    columns = list(dict.fromkeys([name, *key]))
+    repeats = Spool(batch.scratch)
+    try:
+        for chunk in _written_repeats(batch, name, columns):
+            repeats.add(chunk)
+        if not repeats.count:
+            return
+        errors = RowErrors()
+        fix = None if key else UNIQUE_FIX
+        for rows in _rows_to_blame(batch, repeats, name, columns):
+            errors.add(rows[_IN_OTHER_BATCH], rows[name], rows[LINE], name, IS_TAKEN, fix)
+            errors.add(~rows[_IN_OTHER_BATCH], rows[name], rows[LINE], name, IS_REPEATED, fix)
+            batch.limit_errors(errors)
+        if errors:
+            raise InvalidRows(errors)
+        # No line is to blame: the value is a default, an added column, or comes from another file of the archive.
+        value = str(next(repeats.chunks())[name][0])
+    finally:
+        repeats.clear()
+    raise Rejected(Finding("would stand in the table twice, and the column is unique", column=name, value=value))
+
+
+def _written_repeats(batch: IncomingBatch, name: str, columns: list[str]) -> Iterator[pl.DataFrame]:
+    """The batch's stored rows whose value another row has too. With the column _IN_OTHER_BATCH."""
     pending = batch.pending
     is_in_batch = pl.col(BATCH) == batch.number
     is_compared = IS_CURRENT if batch.context.mode.keeps_history else pl.lit(True)
     batch_parts = pending.parts({BATCH: (batch.number, batch.number)})
-    written_rows = pending.scan(*batch_parts).filter(is_in_batch, is_compared)
-    written = written_rows.select(*dict.fromkeys([name, *key])).drop_nulls(name).collect()
-    if written.is_empty():
+    written = pending.scan(*batch_parts).filter(is_in_batch, is_compared).select(columns).drop_nulls(name)
+
+    def others() -> Iterator[pl.DataFrame]:
+        if pending.parts({BATCH: (0, batch.number - 1)}) or pending.parts({BATCH: (batch.number + 1, math.inf)}):
+            parts = pending.parts(value_ranges(written.select(name)))
+            yield from pending.scan(*parts).filter(~is_in_batch, is_compared).select(name).collect_batches()
+
+    for rows, chunks in partition_by_key(written.collect_batches, others, [name], batch.scratch):
+        values = rows[name]
+        is_taken = pl.repeat(False, rows.height, eager=True)
+        for chunk in chunks:
+            if (taken := chunk.join(rows, on=name, how="semi")).height:
+                is_taken |= values.is_in(taken[name].implode())
+        is_repeat = is_taken | values.is_duplicated() if has_repeats(rows, [name]) else is_taken
+        if is_repeat.any():
+            yield detached(rows.with_columns(is_taken.alias(_IN_OTHER_BATCH)).filter(is_repeat), rows.height)
+
+
+def _rows_to_blame(batch: IncomingBatch, repeats: Spool, name: str, columns: list[str]) -> Iterator[pl.DataFrame]:
+    """The incoming rows behind `_written_repeats`, in their order. The first row of a new value is valid."""
+    if not set(columns) <= set(batch.scan().collect_schema()):
         return
-    values = written[name]
-    other_parts = pending.parts({name: (values.min(), values.max())})
-    others = pending.scan(*other_parts).filter(~is_in_batch, is_compared).select(name)
-    is_taken = values.is_in(others.join(written.lazy(), on=name, how="semi").collect()[name].implode())
-    is_repeated = values.is_duplicated() & ~is_taken
-    if not is_taken.any() and not is_repeated.any():
-        return
-
-    errors = RowErrors()
-    fix = None if key else UNIQUE_FIX
-    if set(written.columns) <= set(batch.scan().collect_schema()):
-        taken = _incoming_rows(batch, written.filter(is_taken))
-        reason = IS_TAKEN
-        errors.add(taken[LINE].is_not_null(), taken[name], taken[LINE], name, reason, fix)
-        repeated = _incoming_rows(batch, written.filter(is_repeated))
-        reason = IS_REPEATED
-        errors.add(~repeated[name].is_first_distinct(), repeated[name], repeated[LINE], name, reason, fix)
-    if errors:
-        raise InvalidRows(errors)
-    # No line is to blame: the value is a default, an added column, or comes from another file of the archive.
-    value = str(values.filter(is_taken | is_repeated)[0])
-    raise Rejected(Finding("would stand in the table twice, and the column is unique", column=name, value=value))
-
-
-def _incoming_rows(batch: IncomingBatch, values: pl.DataFrame) -> pl.DataFrame:
-    """The incoming rows that have these values, with their lines and in their order."""
-    rows = batch.scan().select(*values.columns, LINE)
-    return rows.join(values.lazy(), on=values.columns, how="semi").sort(LINE).collect()
+    incoming = batch.scan().select(*columns, LINE).drop_nulls(name)
+    lines = line_partitions(batch.scratch)
+    for rows, chunks in partition_by_key(incoming.collect_batches, repeats.chunks, [name], batch.scratch):
+        if found := [chunk.unique(columns) for chunk in chunks]:
+            blamed = rows.join(pl.concat(found).unique(columns), on=columns, maintain_order="left")
+            lines.add(detached(blamed.filter(pl.col(_IN_OTHER_BATCH) | ~pl.col(name).is_first_distinct()), rows.height))
+    yield from in_line_order(lines)

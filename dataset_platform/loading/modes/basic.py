@@ -3,15 +3,8 @@
 import polars as pl
 
 from dataset_platform.conform.row_errors import RowErrors
-from dataset_platform.loading.modes.merge import (
-    comparable_rows,
-    insert_unmatched,
-    one_row_per_key,
-    stored_matches,
-    update_matched,
-)
+from dataset_platform.loading.modes.merge import comparable_rows, insert_unmatched, match_keys, update_matched
 from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy
-from dataset_platform.schema.columns import LINE
 from dataset_platform.store.reports.report import RowCounts
 
 
@@ -34,9 +27,7 @@ class InsertNew(ModeStrategy):
 
     def apply(self, batch: IncomingBatch) -> RowCounts:
         rows = comparable_rows(batch)
-        keys = one_row_per_key(batch, rows, keep="first")
-        matched_lines = pl.concat([keys[LINE].clear(), *(pairs[LINE] for _, pairs in stored_matches(batch, keys))])
-        inserted = insert_unmatched(batch, rows, keys, matched_lines, RowErrors())
+        inserted = insert_unmatched(batch, rows, match_keys(batch, rows, keep="first"), RowErrors())
         return RowCounts(inserted=inserted, skipped=batch.rows.count - inserted)
 
 
@@ -45,10 +36,10 @@ class Upsert(ModeStrategy):
 
     def apply(self, batch: IncomingBatch) -> RowCounts:
         rows = comparable_rows(batch)
-        keys = one_row_per_key(batch, rows, keep="last")
+        matches = match_keys(batch, rows, keep="last")
         errors = RowErrors()
-        updated, matched_lines = update_matched(batch, rows, keys, errors)
-        inserted = insert_unmatched(batch, rows, keys, matched_lines, errors)
+        updated = update_matched(batch, rows, matches, errors)
+        inserted = insert_unmatched(batch, rows, matches, errors)
         return RowCounts(inserted=inserted, updated=updated, skipped=batch.rows.count - inserted - updated)
 
     def delete(self, batch: IncomingBatch, condition: pl.Expr) -> RowCounts:

@@ -12,7 +12,7 @@ import polars as pl
 from dataset_platform.conform.constraints import default_values, fill_defaults, required_columns
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.modes.basic import Append, InsertNew, Upsert
-from dataset_platform.loading.modes.merge import STORED_ROW, key_bounds
+from dataset_platform.loading.modes.merge import PART, STORED_ROW, key_bounds, replace_rows
 from dataset_platform.loading.modes.scd2 import Scd2
 from dataset_platform.loading.modes.scd2_timeline import START, updated_at_in_utc
 from dataset_platform.loading.modes.strategy import ModeStrategy
@@ -24,11 +24,10 @@ FILE = "_file"
 """The position of a row's file in its group."""
 _KEY_ID = "_key"
 """Stands for a whole key: the first line that has it."""
-_PART = "_part"
 _STARTS_CHAIN = pl.col(_KEY_ID).ne_missing(pl.col(_KEY_ID).shift())
 _ENDS_CHAIN = pl.col(_KEY_ID).ne_missing(pl.col(_KEY_ID).shift(-1))
 _IS_STORED = pl.col(LINE).is_null()
-_HELPER_COLUMNS = (LINE, FILE, START, _KEY_ID, _PART, STORED_ROW)
+_HELPER_COLUMNS = (LINE, FILE, START, _KEY_ID, PART, STORED_ROW)
 
 
 @dataclass(frozen=True)
@@ -50,10 +49,8 @@ class GroupChanges:
     def write(self, pending: PendingCommit) -> None:
         for part, changed in self.rewritten:
             stored = pending.scan(part).collect()
-            positions = pl.int_range(stored.height, eager=True)
-            positions.scatter(changed[STORED_ROW], pl.int_range(changed.height, eager=True) + stored.height)
             pending.remove_part(part)
-            pending.add_rows([pl.concat([stored, changed.select(stored.columns)])[positions]])
+            pending.add_rows([replace_rows(stored, changed.sort(STORED_ROW))])
         pending.add_rows([self.new_rows.drop(_HELPER_COLUMNS, strict=False)])
 
 
@@ -102,9 +99,9 @@ def _upsert(context: LoadContext, rows: pl.DataFrame) -> GroupChanges:
     if _lacks_required_column(context, rows):
         doubtful.update(inserted.unique())
 
-    places = [pl.col(name).gather(_start_of_chain()) for name in (_PART, STORED_ROW)]
+    places = [pl.col(name).gather(_start_of_chain()) for name in (PART, STORED_ROW)]
     latest = chain.with_columns(places).filter(_ENDS_CHAIN, ~_IS_STORED)
-    new_rows = latest.filter(pl.col(_PART).is_null())
+    new_rows = latest.filter(pl.col(PART).is_null())
     return GroupChanges(
         written=pl.concat([single, chain.filter(~_IS_STORED)], how="diagonal"),
         new_rows=pl.concat([single, new_rows], how="diagonal").sort(_KEY_ID) if new_rows.height else single,
@@ -244,7 +241,7 @@ def _files_of_keys(rows: pl.DataFrame, keys: pl.DataFrame) -> set[int]:
 
 
 def _stored_matches(context: LoadContext, rows: pl.DataFrame, *columns: str) -> tuple[list[TablePart], pl.DataFrame]:
-    """The parts that may have keys of the rows, and the _PART, STORED_ROW, _KEY_ID and `columns` of each match."""
+    """The parts that may have keys of the rows, and the PART, STORED_ROW, _KEY_ID and `columns` of each match."""
     pending = context.pending
     key = context.config.key
     keys = rows.select(*key, _KEY_ID).filter(pl.col(_KEY_ID).is_first_distinct())
@@ -252,7 +249,7 @@ def _stored_matches(context: LoadContext, rows: pl.DataFrame, *columns: str) -> 
 
     def matches_in(stored: pl.LazyFrame, number: int) -> pl.DataFrame:
         pairs = stored.select(*key, *columns).with_row_index(STORED_ROW).join(keys.lazy(), on=key)
-        return pairs.select(pl.lit(number, pl.Int64).alias(_PART), STORED_ROW, _KEY_ID, *columns).collect()
+        return pairs.select(pl.lit(number, pl.Int64).alias(PART), STORED_ROW, _KEY_ID, *columns).collect()
 
     matches = [matches_in(pending.scan(part), number) for number, part in enumerate(parts)]
     return parts, pl.concat(matches or [matches_in(pending.scan(), 0)])
@@ -261,12 +258,12 @@ def _stored_matches(context: LoadContext, rows: pl.DataFrame, *columns: str) -> 
 def _stored_rows(context: LoadContext, parts: Sequence[TablePart], matches: pl.DataFrame) -> pl.DataFrame:
     """The matches with all their stored columns."""
     pending = context.pending
-    matches = matches.select(_PART, STORED_ROW, _KEY_ID)
+    matches = matches.select(PART, STORED_ROW, _KEY_ID)
     rows = [pending.scan(part).collect()[pairs[STORED_ROW]].hstack(pairs) for part, pairs in _by_part(parts, matches)]
     return pl.concat([pending.scan().collect().hstack(matches.clear()), *rows], how="diagonal")
 
 
 def _by_part(parts: Sequence[TablePart], rows: pl.DataFrame) -> list[tuple[TablePart, pl.DataFrame]]:
-    """The rows that have a _PART, in the order of `parts`."""
-    shares = rows.drop_nulls(_PART).partition_by(_PART, as_dict=True)
+    """The rows that have a PART, in the order of `parts`."""
+    shares = rows.drop_nulls(PART).partition_by(PART, as_dict=True)
     return [(parts[number], shares[(number,)]) for (number,) in sorted(shares)]

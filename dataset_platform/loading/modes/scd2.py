@@ -4,6 +4,7 @@ A version is valid from `valid_from` until `valid_to`, which is null for the cur
 incoming row belongs among the stored versions, and `scd2_versions` writes the versions.
 """
 
+import uuid
 from datetime import datetime
 
 import polars as pl
@@ -12,9 +13,14 @@ from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import Advice, Finding, PlatformError, Rejected
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
-from dataset_platform.loading.modes.merge import has_key_in
 from dataset_platform.loading.modes.scd2_timeline import TICK, to_utc
-from dataset_platform.loading.modes.scd2_versions import IS_CURRENT, add_versions, close_versions, join_equal_versions
+from dataset_platform.loading.modes.scd2_versions import (
+    IS_CURRENT,
+    add_versions,
+    close_other_keys,
+    close_versions,
+    join_equal_versions,
+)
 from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.reports.report import RowCounts
@@ -40,7 +46,8 @@ class Scd2(ModeStrategy):
         self._repeats_date = self._as_of == latest
         context.pending.advance_history_time(self._as_of)
         self._tables_left = table_count
-        self._delivered_keys: list[pl.DataFrame] = []
+        self._delivered_keys: list[pl.LazyFrame] = []
+        self._key_count = 0
         self._rows_read = 0
 
     def before(self, batch: IncomingBatch) -> RowCounts:
@@ -62,7 +69,7 @@ class Scd2(ModeStrategy):
     def delete(self, batch: IncomingBatch, condition: pl.Expr) -> RowCounts:
         if not batch.pending.row_count:
             return RowCounts()
-        return self._close(batch, condition, "are gone from the source")
+        return self._report_closed(close_versions(batch, condition, self._as_of), "are gone from the source")
 
     def after(self, batch: IncomingBatch) -> RowCounts:
         """A second delivery for the same date corrects the first, and may put back what was valid before it."""
@@ -90,12 +97,19 @@ class Scd2(ModeStrategy):
         added_key_columns = [value.alias(name) for name, value in batch.added_values.items() if name in key]
         for frame in frames:
             rows = frame.with_columns(added_key_columns)
-            if set(key) <= set(rows.collect_schema()):
-                self._delivered_keys.append(rows.select(key).drop_nulls().collect())
+            if not set(key) <= set(rows.collect_schema()):
+                continue
+            keys = rows.select(key).drop_nulls()
+            if self._tables_left:  # the batch's own files are gone by then
+                path = batch.scratch / f"{uuid.uuid4().hex}.arrow"
+                keys.sink_ipc(path)
+                keys = pl.scan_ipc(path, glob=False, hive_partitioning=False)
+            self._delivered_keys.append(keys)
+            self._key_count += keys.select(pl.len()).collect(engine="streaming").item()
 
     def _close_missing_keys(self, batch: IncomingBatch) -> RowCounts:
         pending = batch.pending
-        if sum(keys.height for keys in self._delivered_keys) < self._rows_read:
+        if self._key_count < self._rows_read:
             self.item.add_note(Finding("has an invalid row whose key cannot be read, so no missing key was closed"))
             return RowCounts()
         if not self._rows_read and not batch.lacks_erased_rows and not batch.config.load.allow_empty:
@@ -103,12 +117,9 @@ class Scd2(ModeStrategy):
                 fix = "To let an empty delivery close every key, set load.allow_empty: true."
                 raise Rejected(Finding("has no rows", fix=fix))
             return RowCounts()
-        no_keys = pending.scan().select(batch.config.key).collect()  # it has the stored types
-        keys = pl.concat([no_keys, *self._delivered_keys], how="vertical_relaxed")
-        return self._close(batch, ~has_key_in(keys), "it lacks")
+        return self._report_closed(close_other_keys(batch, self._delivered_keys, self._as_of), "it lacks")
 
-    def _close(self, batch: IncomingBatch, condition: pl.Expr, which_keys: str) -> RowCounts:
-        counts = close_versions(batch, condition, self._as_of)
+    def _report_closed(self, counts: RowCounts, which_keys: str) -> RowCounts:
         if closed := counts.updated + counts.deleted:
             self.item.add_note(Finding(f"closed the keys that {which_keys}: {closed:,}"))
         return counts

@@ -1,15 +1,17 @@
 """Mode history: finds each incoming row's place among the stored versions of its key. It reads only keys and times."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.errors import Advice, Finding, Rejected
+from dataset_platform.loading.modes.merge import PART, STORED_ROW, join_keys, located_rows
 from dataset_platform.loading.modes.strategy import IncomingBatch
 from dataset_platform.schema.columns import LINE, VALID_FROM, VALID_TO, Columns
 from dataset_platform.schema.types import TIMESTAMP_TZ
+from dataset_platform.store.partitions import has_repeats, partition_by_key
 from dataset_platform.store.pending_rows import TablePart
 
 UTC_TIMESTAMP = pl.Datetime("us", "UTC")
@@ -22,16 +24,14 @@ START = "_start"
 """When the incoming row's version begins."""
 END = "_end"
 """When it ends. Null for a current version."""
-PART = "_part"
-"""The number of the part of the table that holds the preceding stored version. Null if there is none."""
-ROW = "_row"
-"""The preceding version's position in that part."""
 IS_STILL_VALID = "_is_still_valid"
 """Whether the preceding version is still valid at START."""
-_KEY_ID = "_key"
+KEY_ID = "_key"
 """Stands for a whole key: the first line that has it."""
 _UPDATED_AT = "_updated"
-_NEXT_START = "_next"
+_IS_LAST_OF_KEY = pl.col(KEY_ID).ne_missing(pl.col(KEY_ID).shift(-1))
+_DIFFERS_FROM_NEXT = _IS_LAST_OF_KEY | pl.col(START).ne_missing(pl.col(START).shift(-1))
+_NEXT_INCOMING_START = pl.when(~_IS_LAST_OF_KEY).then(pl.col(START).shift(-1))
 
 
 def to_utc(local: pl.Expr, config: DatasetConfig) -> pl.Expr:
@@ -45,46 +45,66 @@ def to_utc(local: pl.Expr, config: DatasetConfig) -> pl.Expr:
     return pl.coalesce(candidates).dt.convert_time_zone("UTC")
 
 
-def incoming_start_times(batch: IncomingBatch, rows: pl.LazyFrame, as_of: datetime) -> pl.DataFrame:
-    """The key, LINE and START of the incoming rows. Of the rows with one key and one time, only the last counts."""
+def place_rows(
+    batch: IncomingBatch, rows: pl.LazyFrame, parts: Sequence[TablePart], as_of: datetime, *, is_snapshot: bool
+) -> Iterator[pl.DataFrame]:
+    """For each incoming LINE, its KEY_ID, START and END, and the stored version that precedes it.
+
+    That version is the last one that began at or before START. It is given by PART, STORED_ROW and IS_STILL_VALID.
+    PART is null if there is none. Of the rows with one key and one time, only the last counts.
+    """
     config = batch.config
+    key = config.key
     if not config.load.updated_at:
         start = pl.lit(as_of, UTC_TIMESTAMP)
     elif config.load.updated_at in rows.collect_schema():
         start = updated_at_in_utc(config, batch.pending.columns)
     else:
         start = pl.lit(BEGINNING, UTC_TIMESTAMP)
-    times = rows.select(*config.key, LINE, start.alias(START)).collect()
-    return times.with_columns(pl.min(LINE).over(config.key).alias(_KEY_ID)).unique([_KEY_ID, START], keep="last")
+    incoming = rows.select(*key, LINE, start.alias(START))
+
+    def versions() -> Iterator[pl.DataFrame]:
+        updated_at = updated_at_in_utc(config, batch.pending.columns).alias(_UPDATED_AT)
+        return located_rows(batch.pending, parts, [*key, VALID_FROM, VALID_TO, updated_at])
+
+    for times, chunks in partition_by_key(incoming.collect_batches, versions, key, batch.scratch):
+        if not has_repeats(times, key):
+            times = earliest = times.with_columns(pl.col(LINE).alias(KEY_ID))
+        else:
+            times = times.with_columns(pl.min(LINE).over(key).alias(KEY_ID)).sort(KEY_ID, START, LINE)
+            times = times.filter(_DIFFERS_FROM_NEXT)
+            earliest = times.filter(pl.col(KEY_ID).ne_missing(pl.col(KEY_ID).shift()))
+        stored = _stored_versions(key, earliest.drop(LINE), chunks)
+        times = times.select(KEY_ID, LINE, START)
+        if stored.is_empty():
+            yield times.with_columns(_NEXT_INCOMING_START.alias(END), pl.lit(None, pl.UInt32).alias(PART))
+        else:
+            yield _place_among_versions(batch, times, stored, as_of, is_snapshot=is_snapshot)
 
 
-def place_rows(
-    batch: IncomingBatch, times: pl.DataFrame, parts: Sequence[TablePart], as_of: datetime, *, is_snapshot: bool
+def _place_among_versions(
+    batch: IncomingBatch, times: pl.DataFrame, stored: pl.DataFrame, as_of: datetime, *, is_snapshot: bool
 ) -> pl.DataFrame:
-    """For each incoming LINE, its START and END, and the stored version that precedes it.
-
-    That version is the last one that began at or before START. It is given by PART, ROW, VALID_FROM and
-    IS_STILL_VALID. The result is ordered by key and time.
-    """
-    stored = _stored_versions(batch, times, parts)
-    times = times.select(_KEY_ID, LINE, START).sort(_KEY_ID, START)
+    """Both `times` and `stored` are ordered by key and time."""
     times = _move_past_latest_version(batch, times, stored, as_of, is_snapshot=is_snapshot)
-    placed = times.join_asof(
-        stored.drop(_UPDATED_AT), left_on=START, right_on=VALID_FROM, by=_KEY_ID, check_sortedness=False
+
+    # In one line of versions and incoming rows, the count of versions before a row leads to its neighbours.
+    line = pl.concat([stored.select(KEY_ID, pl.col(VALID_FROM).alias(START)), times.select(KEY_ID, START)])
+    is_version = line.select(pl.arg_sort_by(KEY_ID, START, maintain_order=True)).to_series() < stored.height
+    following = is_version.cum_sum().filter(~is_version).cast(pl.Int64)
+
+    def version_at(positions: pl.Series, *names: str) -> pl.DataFrame:
+        """Null where that is no version of the row's key."""
+        is_own = positions.is_between(0, stored.height - 1)
+        is_own &= stored[KEY_ID].gather(positions.clip(0, stored.height - 1)) == times[KEY_ID]
+        return stored.select(pl.col(names).gather(pl.when(is_own).then(positions)))
+
+    placed = times.hstack(version_at(following - 1, PART, STORED_ROW, VALID_TO)).hstack(
+        version_at(following, VALID_FROM)
     )
-    placed = placed.join_asof(
-        stored.select(_KEY_ID, pl.col(VALID_FROM).alias(_NEXT_START)),
-        left_on=START,
-        right_on=_NEXT_START,
-        by=_KEY_ID,
-        strategy="forward",
-        allow_exact_matches=False,
-        check_sortedness=False,
-    )
-    is_still_valid = pl.col(ROW).is_not_null() & (pl.col(VALID_TO) > pl.col(START)).fill_null(True)
-    next_incoming_start = pl.when(pl.col(_KEY_ID).shift(-1) == pl.col(_KEY_ID)).then(pl.col(START).shift(-1))
-    end = pl.min_horizontal(next_incoming_start, _NEXT_START, pl.when(is_still_valid).then(VALID_TO))
-    return placed.select(LINE, START, end.alias(END), PART, ROW, VALID_FROM, is_still_valid.alias(IS_STILL_VALID))
+    is_still_valid = pl.col(STORED_ROW).is_not_null() & (pl.col(VALID_TO) > pl.col(START)).fill_null(True)
+    end = pl.min_horizontal(_NEXT_INCOMING_START, VALID_FROM, pl.when(is_still_valid).then(VALID_TO))
+    return placed.select(KEY_ID, LINE, START, end.alias(END), PART, STORED_ROW, is_still_valid.alias(IS_STILL_VALID))
 
 
 def updated_at_in_utc(config: DatasetConfig, columns: Columns) -> pl.Expr:
@@ -100,35 +120,29 @@ def updated_at_in_utc(config: DatasetConfig, columns: Columns) -> pl.Expr:
     return values.fill_null(BEGINNING)
 
 
-def _stored_versions(batch: IncomingBatch, times: pl.DataFrame, parts: Sequence[TablePart]) -> pl.DataFrame:
+def _stored_versions(key: Sequence[str], earliest: pl.DataFrame, chunks: Iterator[pl.DataFrame]) -> pl.DataFrame:
     """The times and positions of the incoming keys' stored versions, ordered by key and time.
 
-    Of the versions that ended before a key's earliest incoming row, only the last is kept, which bounds the memory.
+    Of the versions that ended before a key's `earliest` incoming row, only the last is kept, which bounds the memory.
     """
-    pending = batch.pending
-    key = batch.config.key
-    earliest_starts = times.group_by(_KEY_ID).agg(pl.first(*key), pl.min(START)).lazy()
-    updated_at = updated_at_in_utc(batch.config, pending.columns).alias(_UPDATED_AT)
     ended_earlier = (pl.col(VALID_TO) < pl.col(START)).fill_null(False)
-    is_last_that_ended = pl.col(VALID_FROM) == pl.col(VALID_FROM).filter(ended_earlier).max().over(_KEY_ID)
-
-    def versions_in(rows: pl.LazyFrame, part_number: int) -> pl.DataFrame:
-        versions = rows.select(*key, VALID_FROM, VALID_TO, updated_at).with_row_index(ROW)
-        versions = versions.join(earliest_starts, on=key).drop(key)
-        return versions.with_columns(pl.lit(part_number, pl.Int64).alias(PART)).collect()
-
-    stored = versions_in(pending.scan(), 0)  # no rows, but the schema
-    for number, part in enumerate(parts):
-        stored = pl.concat([stored, versions_in(pending.scan(part), number)])
+    next_ended_earlier = ~_IS_LAST_OF_KEY & ended_earlier.shift(-1, fill_value=False)
+    stored = pl.DataFrame()
+    for chunk in chunks:
+        versions = join_keys(chunk, earliest, key).drop(key)
+        stored = pl.concat([stored, versions]) if stored.height else versions
         if stored.select(ended_earlier.any()).item():
-            stored = stored.filter(~ended_earlier | is_last_that_ended)
-    current_keys = stored.filter(pl.col(VALID_TO).is_null())[_KEY_ID]
-    is_repeated = current_keys.is_duplicated()
-    if is_repeated.any():
-        key = current_keys.filter(is_repeated)[0]
+            stored = stored.sort(KEY_ID, VALID_FROM).filter(~(ended_earlier & next_ended_earlier))
+    if stored.is_empty():
+        return stored
+    stored = stored.drop(START).sort(KEY_ID, VALID_FROM)
+    current_keys = stored[KEY_ID].filter(stored[VALID_TO].is_null())
+    repeated = current_keys.filter(current_keys == current_keys.shift())
+    if len(repeated):
         advice = [Advice("reload", "To rebuild the history instead")]
-        raise Rejected(Finding("its key has several current versions", key, fix="Change load.key back.", advice=advice))
-    return stored.drop(START).sort(_KEY_ID, VALID_FROM)
+        reason = "its key has several current versions"
+        raise Rejected(Finding(reason, repeated[0], fix="Change load.key back.", advice=advice))
+    return stored
 
 
 def _move_past_latest_version(
@@ -150,7 +164,7 @@ def _move_past_latest_version(
         comes_back = (start < latest_ended) & (is_not_outdated | is_snapshot) & pl.lit(is_latest_delivery)
         changes_current_version = latest_ended.is_null() & (start > pl.col(_UPDATED_AT))
         corrected = (
-            pl.when(~pl.col(_KEY_ID).is_last_distinct())
+            pl.when(~_IS_LAST_OF_KEY)
             .then(start)
             .when(comes_back)
             .then(now)
@@ -158,8 +172,6 @@ def _move_past_latest_version(
             .then(pl.when(changes_current_version).then(now).otherwise(latest_began))
             .otherwise(start)
         )
-    latest = stored.filter(pl.col(_KEY_ID).is_last_distinct())
-    times = times.join(latest, on=_KEY_ID, how="left", maintain_order="left")
-    times = times.select(_KEY_ID, LINE, corrected.alias(START))
-    differs_from_next = (pl.col(_KEY_ID) != pl.col(_KEY_ID).shift(-1)) | (start != start.shift(-1))
-    return times.filter(differs_from_next.fill_null(True))
+    latest = stored.select(KEY_ID, VALID_FROM, VALID_TO, _UPDATED_AT).filter(_IS_LAST_OF_KEY)
+    times = times.join(latest, on=KEY_ID, how="left", maintain_order="left")
+    return times.select(KEY_ID, LINE, corrected.alias(START)).filter(_DIFFERS_FROM_NEXT)

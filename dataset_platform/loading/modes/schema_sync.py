@@ -3,16 +3,10 @@
 It adds no key. `loading/deliveries/source_schema.py` decides when there is one.
 """
 
-import math
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import replace
-
 import polars as pl
 
 from dataset_platform.conform.constraints import default_values, fill_defaults
 from dataset_platform.errors import Advice, Finding
-from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem, SourceSchemaChange
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
@@ -25,8 +19,6 @@ from dataset_platform.schema.types import parse_type
 from dataset_platform.store.reports.report import RowCounts, SchemaChange
 from dataset_platform.store.spool import Spool
 from dataset_platform.text import counted, short_list
-
-SHARE_ROWS = 2_000_000
 
 
 class SchemaSync(ModeStrategy):
@@ -60,7 +52,7 @@ class SchemaSync(ModeStrategy):
         if not mode.updates_rows:
             return RowCounts()
         self._add_dropped_columns(batch)
-        counts = sum(map(self._mode_strategy.apply, _split_by_stored_files(batch)), RowCounts())
+        counts = self._mode_strategy.apply(batch)
         return RowCounts(inserted=counts.inserted, updated=counts.updated)
 
     def _fill_equal_rows(self, batch: IncomingBatch) -> int:
@@ -121,41 +113,6 @@ class SchemaSync(ModeStrategy):
             rows.add(chunk.with_columns(nulls))
         batch.rows.valid.clear()
         batch.rows.valid = rows
-
-
-def _split_by_stored_files(batch: IncomingBatch) -> Iterator[IncomingBatch]:
-    """The batch in shares, each for the keys of some data files. An upsert holds all keys of its batch in memory.
-
-    Each file is still rewritten once. The last share also has the rows that no file has a key for.
-    """
-    pending = batch.pending
-    config = batch.config
-    key = config.key
-    count = math.ceil(batch.rows.count / SHARE_ROWS)
-    needs_all_rows = not batch.context.mode.overwrites_rows or config.load.null_updated_at == "newest"
-    if count == 1 or needs_all_rows or not set(key) <= set(batch.rows.file.columns):
-        yield batch
-        return
-    parts = pending.parts()
-    is_taken = pl.repeat(False, collect(batch.scan(), pl.max(LINE)).item() + 1, eager=True)
-    for number in range(count):
-        is_chosen = ~is_taken
-        if number < count - 1:
-            files = parts[number * len(parts) // count : (number + 1) * len(parts) // count]
-            if not files:
-                continue
-            matched = batch.scan().select(*key, LINE).join(pending.scan(*files).select(key), on=key, how="semi")
-            is_chosen &= pl.repeat(False, len(is_taken), eager=True).scatter(
-                collect(matched, pl.col(LINE)).sort(), True
-            )
-        is_taken |= is_chosen
-        with closing(ConformedRows(batch.context.workspace.scratch)) as rows:
-            rows.file = batch.rows.file
-            for chunk in batch.rows.valid.chunks():
-                if (chosen := chunk.filter(is_chosen.gather(chunk[LINE]))).height:
-                    rows.valid.add(chosen)
-            if rows.count:
-                yield replace(batch, rows=rows)
 
 
 def unchanged_columns(columns: Columns, change: SourceSchemaChange) -> Columns:

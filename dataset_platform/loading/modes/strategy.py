@@ -1,18 +1,22 @@
 """The interface of a load mode: the `ModeStrategy` that it implements, and the `IncomingBatch` that it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import ClassVar
 
 import polars as pl
 
 from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.conform.constraints import default_values, fill_defaults
+from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.loading.conformed_rows import ConformedRows
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.delivery import LoadItem
 from dataset_platform.schema.columns import BATCH, LINE
+from dataset_platform.store.partitions import Chunks, Partitions, join_by_line, sorted_chunks
 from dataset_platform.store.pending_commit import PendingCommit
 from dataset_platform.store.pending_rows import ValueRanges
 from dataset_platform.store.reports.report import RowCounts
@@ -60,6 +64,10 @@ class IncomingBatch:
         return self.context.config
 
     @property
+    def scratch(self) -> Path:
+        return self.context.workspace.scratch
+
+    @property
     def stamps(self) -> dict[str, pl.Expr]:
         """The values that every inserted or updated row gets."""
         return stamps_of(self.number, self.added_values)
@@ -68,8 +76,16 @@ class IncomingBatch:
         """The valid rows, with their line numbers in the column LINE, and without stamps or defaults."""
         return self.rows.valid.scan()
 
-    def insert(self, selection: pl.LazyFrame | None = None) -> None:
-        """Insert some rows of `scan`, or all. This adds the stamps and the defaults, and runs the row checks."""
+    def limit_errors(self, errors: RowErrors) -> None:
+        """Keep only the counts and examples of the errors, unless their rows will be quarantined."""
+        if self.config.load.on_invalid != "quarantine":
+            errors.drain()
+
+    def insert(self, selection: pl.LazyFrame | None = None, lines: Partitions | None = None) -> None:
+        """Insert some rows of `scan`, or all. This adds the stamps and the defaults, and runs the row checks.
+
+        With `lines`, only those rows of the selection are inserted.
+        """
         if self.rows.writer:
             self.rows.writer.publish()
             return
@@ -77,19 +93,20 @@ class IncomingBatch:
         present = rows.collect_schema().names()
         values = [value.alias(name) for name, value in self.stamps.items()]
         values += fill_defaults(default_values(self.config, self.pending.columns), present)
-        order = [name for name in self.config.index_columns if name in present]
-        chunks: Iterable[pl.DataFrame]
-        if order:
-            chunks = rows.sort(*order, LINE).collect_batches(chunk_size=CHUNK_ROWS)
-        elif selection is None:
-            chunks = self.rows.valid.chunks()
-        else:
-            chunks = selection.collect_batches(chunk_size=CHUNK_ROWS)
-        for chunk in chunks:
-            stored = chunk.drop(LINE).with_columns(values)  # with LINE still there, Polars would copy every column
-            if self.on_rows_written:
-                self.on_rows_written(stored.with_columns(chunk[LINE]))
-            self.pending.add_rows([stored])
+        chunks: Chunks = self.rows.valid.chunks if selection is None else rows.collect_batches
+        if lines is not None:
+            chunks = partial(join_by_line, rows, lines)
+        if order := [name for name in self.config.index_columns if name in present]:
+            chunks = partial(sorted_chunks, chunks, [*order, LINE], self.scratch)
+
+        def stored_rows() -> Iterator[pl.DataFrame]:
+            for chunk in chunks():
+                stored = chunk.drop(LINE).with_columns(values)  # with LINE still there, Polars would copy every column
+                if self.on_rows_written:
+                    self.on_rows_written(stored.with_columns(chunk[LINE]))
+                yield from stored.iter_slices(CHUNK_ROWS)
+
+        self.pending.add_rows(stored_rows())
 
 
 class ModeStrategy(ABC):

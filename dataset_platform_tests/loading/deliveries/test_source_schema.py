@@ -6,7 +6,6 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from dataset_platform.loading.modes import schema_sync
 from dataset_platform.store import pending_commit
 from dataset_platform_tests.sources.conftest import database, sqlite  # noqa: F401
 
@@ -181,7 +180,7 @@ def test_a_first_pull_keeps_one_row_per_key_on_either_path(project, server, monk
 
 @pytest.mark.slow
 def test_a_large_table_is_filled_in_shares_of_its_data_files(project, server, monkeypatch):
-    monkeypatch.setattr(schema_sync, "SHARE_ROWS", 2)
+    monkeypatch.setattr("dataset_platform.store.partitions.PARTITION_BYTES", 100)
     monkeypatch.setattr(pending_commit, "TARGET_FILE_BYTES", 1)
     checks = [{"column": "id", "min": 0}]
     start(project, server, "upsert", checks=checks)

@@ -10,7 +10,7 @@ from dataset_platform import ConfigError
 from dataset_platform.config.models.modes import LOAD_MODES, LoadMode
 from dataset_platform.conform.row_errors import InvalidRows, RowErrors
 from dataset_platform.loading.modes import STRATEGIES
-from dataset_platform.loading.modes.merge import comparable_rows, one_row_per_key, update_matched
+from dataset_platform.loading.modes.merge import comparable_rows, match_keys, update_matched
 from dataset_platform.loading.modes.strategy import ModeStrategy
 from dataset_platform.store.reports.report import RowCounts
 
@@ -24,7 +24,7 @@ class UpdateOnly(ModeStrategy):
     def apply(self, batch):
         rows = comparable_rows(batch)
         errors = RowErrors()
-        updated, _ = update_matched(batch, rows, one_row_per_key(batch, rows, keep="last"), errors)
+        updated = update_matched(batch, rows, match_keys(batch, rows, keep="last"), errors)
         if errors:
             raise InvalidRows(errors)
         return RowCounts(updated=updated, skipped=batch.rows.count - updated)
