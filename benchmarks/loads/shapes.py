@@ -81,10 +81,34 @@ class Shape:
     extension: str
     write: Callable[[pl.DataFrame, Path], object]
     dataset: dict[str, object] = field(default_factory=dict)
+    has_table: bool = False
+    """Whether the plain orders are loaded first. The file then changes half of them, and half of its keys are new."""
 
 
+def write_plain(rows: pl.DataFrame, path: Path) -> None:
+    as_text(rows).write_csv(path)
+
+
+def write_changes(rows: pl.DataFrame, path: Path) -> None:
+    ids = pl.when(one_in(2, 3)).then(pl.col("order_id") + rows.height).otherwise("order_id")
+    write_plain(orders.orders(rows.select(ids).to_series().shuffle(seed=0), edition=1).collect(), path)
+
+
+def with_key(mode: str) -> dict[str, object]:
+    return {"load": {"mode": mode, "key": "order_id"}}
+
+
+CHECKED: dict[str, object] = {
+    "columns": {"order_id": {"unique": True}},
+    "checks": [
+        {"column": "amount", "min": 0},
+        {"column": "status", "values": bare_shapes.STATUSES},
+        {"column": "email", "not_null": True, "pattern": bare_shapes.EMAIL},
+        {"column": ["customer", "order_id"], "unique": True},
+    ],
+}
 SHAPES = {
-    "plain": Shape("Plain CSV", "csv", lambda rows, path: as_text(rows).write_csv(path)),
+    "plain": Shape("Plain CSV", "csv", write_plain),
     "wide": Shape("CSV with 400 columns, a tenth of the rows", "csv", write_wide),
     "line_breaks": Shape("CSV with line breaks in 2% of the rows", "csv", write_line_breaks),
     "padded": Shape("CSV with padded values", "csv", write_padded),
@@ -100,10 +124,17 @@ SHAPES = {
     "xml": Shape("XML, against lxml", "xml", write_xml),
     "parquet": Shape("Parquet", "parquet", pl.DataFrame.write_parquet),
     "fixed_width": Shape("Fixed width", "dat", write_fixed_width, {"source": {"format": {"layout": "layout.csv"}}}),
+    "checks": Shape("Append with a unique column and five checks", "csv", write_plain, CHECKED),
+    "index": Shape("Append with an index column", "csv", write_plain, {"columns": {"customer": {"index": True}}}),
+    "replace": Shape("Replace", "csv", write_changes, {"load": {"mode": "replace"}}, has_table=True),
+    **{
+        mode: Shape(f"Mode {mode}, half of the keys new", "csv", write_changes, with_key(mode), has_table=True)
+        for mode in ("upsert", "insert_new", "history")
+    },
 }
 
 
-def once(name: str, tool: str, path: Path) -> tuple[float, float, tuple[int, int]]:
+def once(name: str, tool: str, path: Path, earlier: Path) -> tuple[float, float, tuple[int, int]]:
     """Seconds, peak MiB, and the table's rows and cents."""
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         project = Path(folder)
@@ -112,18 +143,25 @@ def once(name: str, tool: str, path: Path) -> tuple[float, float, tuple[int, int
         (project / "layout.csv").write_text(fixed_width_layout())
         (project / "datasets/orders.yaml").write_text(json.dumps(SHAPES[name].dataset))
         commands: dict[str, list[object]] = {
-            "dsp": [DSP, "--project", project, "load", "orders", path],
-            "bare": [sys.executable, bare_shapes.__file__, name, path, project],
+            "dsp": [DSP, "--project", project, "load", "orders"],
+            "bare": [sys.executable, bare_shapes.__file__, name, project],
         }
-        return *timed(commands[tool], project, max_status=int(name == "quarantine")), rows_and_cents(project)
+        if SHAPES[name].has_table:
+            timed([*commands[tool], earlier], project)
+        return *timed([*commands[tool], path], project, max_status=int(name == "quarantine")), rows_and_cents(project)
+
+
+def input_file(name: str, folder: Path, row_count: int) -> Path:
+    path = folder / f"{name}_{row_count}.{SHAPES[name].extension}"
+    if not path.exists():
+        SHAPES[name].write(orders.orders(pl.int_range(row_count, eager=True)).collect(), path)
+    return path
 
 
 def line(name: str, folder: Path, row_count: int, runs: int) -> str:
     shape = SHAPES[name]
-    path = folder / f"{name}_{row_count}.{shape.extension}"
-    if not path.exists():
-        shape.write(orders.orders(pl.int_range(row_count, eager=True)).collect(), path)
-    rounds = [(once(name, "dsp", path), once(name, "bare", path)) for _ in range(runs)]
+    paths = [input_file(each, folder, row_count) for each in (name, "plain")]
+    rounds = [(once(name, "dsp", *paths), once(name, "bare", *paths)) for _ in range(runs)]
     if len({result[2] for pair in rounds for result in pair}) > 1:
         sys.exit(f"{shape.title}: the tables differ. {rounds}")
     ours, bare = (median(result[0] for result in results) for results in zip(*rounds, strict=True))
