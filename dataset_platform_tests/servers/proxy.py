@@ -26,6 +26,10 @@ class Request:
     def is_commit(self) -> bool:
         return self.method == "PUT" and "/_delta_log/" in self.path and self.path.endswith(".json")
 
+    @property
+    def is_listing(self) -> bool:
+        return self.method == "GET" and "list-type=2" in self.path
+
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
 

@@ -1,4 +1,5 @@
 import json
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -38,8 +39,8 @@ def storage_settings(s3: S3, prefix: str, endpoint: str | None = None) -> dict:
     return {"storage": f"s3://{s3.bucket}/{prefix}", "storage_options": options | {"endpoint": endpoint or s3.endpoint}}
 
 
-@pytest.fixture(scope="session")
-def s3_server():
+@contextmanager
+def running_s3():
     listeners = [f"{part}.port{kind}" for part in PARTS for kind in ("", ".grpc")]
     ports = dict(zip(listeners, free_ports(len(listeners)), strict=True))
     server = S3(f"http://{HOST}:{ports['s3.port']}", bucket="")
@@ -63,6 +64,12 @@ def s3_server():
             # No option moves these sockets.
             for part in PARTS:
                 Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with running_s3() as server:
+        yield server
 
 
 @pytest.fixture
