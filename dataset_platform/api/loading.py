@@ -62,7 +62,7 @@ def run_load(dataset: DatasetSpec, caller: Caller, request: LoadRequest) -> Repo
             from dataset_platform.lifecycle.processed_batches import expire_processed_inputs
 
             expire_processed_inputs(dataset, request)
-        _refresh_problem_cache(dataset)
+        _refresh_problem_cache(dataset, report)
         return finish(dataset, caller, report)
 
 
@@ -105,10 +105,10 @@ def _load_unless_declined(dataset: DatasetSpec, caller: Caller, request: LoadReq
         raise declined.answer from None
 
 
-def _refresh_problem_cache(dataset: DatasetSpec) -> None:
+def _refresh_problem_cache(dataset: DatasetSpec, report: Report) -> None:
     """Keeps `dsp status` fast. It is only a cache, so a failure to write it is ignored."""
     with suppress(OSError, PlatformError):
-        if ReportStore(dataset.table_folder).is_problem_cache_due():
+        if ReportStore(dataset.table_folder).is_problem_cache_due(report.version):
             from dataset_platform.catalog.status.report_summary import write_problem_cache
 
             write_problem_cache(dataset.table_folder)

@@ -62,10 +62,11 @@ class Transaction:
         Failures come back in the report. An interruption is raised again once it has been reported.
         """
         try:
-            self.reports.recover()  # first, since what a crashed load left may be what fills the disk
+            if self.folder.local_path:
+                self.reports.recover()  # first, since what a crashed load left may be what fills the disk
             self.workspace.open(self.report.to_bytes())
             with self.writer_lock() if self._waits else nullcontext():
-                self.reports.recover()  # the previous holder of the lock may have crashed since
+                self.reports.recover(own_id=self.report.id)  # the previous holder of the lock may have crashed since
                 self._retry_on_conflict(attempt)
         except (Exception, PanicException) as error:
             self._report_failure("failure", error)

@@ -42,7 +42,7 @@ class FolderStorage:
             return
         yield from ((entry.path, None) for entry in entries)
 
-    def list_files(self, key: str) -> Listing:
+    def list_files(self, key: str, after: str | None = None) -> Listing:
         try:
             entries = list(os.scandir(key))
         except (FileNotFoundError, NotADirectoryError):

@@ -82,9 +82,10 @@ class ObjectStorage:
         yield from ((prefix, _FOLDER_INFO) for prefix in listing["common_prefixes"])
         yield from ((item["path"], _file_info(item)) for item in listing["objects"] if item["path"] != key)
 
-    def list_files(self, key: str) -> Listing:
+    def list_files(self, key: str, after: str | None = None) -> Listing:
+        offset = after if self._url.startswith("s3:") else None  # not every server for Azure honors one
         with self.client() as client:
-            for page in client.list(key or None):
+            for page in client.list(key or None, offset=offset):
                 yield from ((metadata["path"], _file_info(metadata)) for metadata in page)
 
     def read(self, key: str) -> tuple[bytes, str]:
@@ -226,6 +227,8 @@ class Lease:
         self._timeout = timeout
         self._e_tag: str | None = None
         """The ETag of our latest write, while we hold the lease."""
+        self._written_at = 0.0
+        """When that write was sent, in seconds since 1970."""
         self._released = threading.Event()
         self._write_lock = threading.Lock()
 
@@ -245,7 +248,8 @@ class Lease:
     def release(self, force: bool = False) -> None:
         self._released.set()
         with self._write_lock, suppress(OSError):  # after an error the lease simply expires
-            if self._e_tag and self._write(self._e_tag):
+            is_fresh = time.time() - self._written_at < LEASE_SECONDS / RENEWALS_PER_LEASE  # so it is still ours
+            if self._e_tag and (is_fresh or self._write(self._e_tag)):
                 self._storage.delete(self._key)
         self._e_tag = None
 
@@ -275,10 +279,12 @@ class Lease:
 
     def _write(self, e_tag: str | None) -> bool:
         """False if another process came first. The content is random, so that each write gets a new ETag."""
+        sent_at = time.time()
         try:
             self._e_tag = self._storage.conditional_put(self._key, secrets.token_bytes(16), e_tag)
         except FileExistsError:
             return False
+        self._written_at = sent_at
         return True
 
     def _read_metadata(self) -> Any:

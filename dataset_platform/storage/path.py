@@ -126,9 +126,9 @@ class StoragePath:
             elif not is_listed_folder or child._has_files():  # some object stores keep listing an emptied folder
                 yield child
 
-    def list_files(self) -> Iterator[StoragePath]:
-        """All files below this folder, at any depth."""
-        return self._paths(self.storage.list_files(self.key))
+    def list_files(self, after: str | None = None) -> Iterator[StoragePath]:
+        """All files below this folder, at any depth. Those with names up to `after` may be left out."""
+        return self._paths(self.storage.list_files(self.key, f"{self.key}/{after}" if after else None))
 
     def read_bytes(self) -> bytes:
         content, _ = self.storage.read(self.key)

@@ -59,8 +59,11 @@ class Storage(Protocol):
     def list_folder(self, key: str) -> Listing:
         """The files and folders directly in a folder. A missing folder is empty."""
 
-    def list_files(self, key: str) -> Listing:
-        """All files below a folder, at any depth. A missing folder is empty."""
+    def list_files(self, key: str, after: str | None = None) -> Listing:
+        """All files below a folder, at any depth. A missing folder is empty.
+
+        The storage may leave out the keys up to `after`, if that saves requests.
+        """
 
     def read(self, key: str) -> tuple[bytes, str | None]:
         """The content, and its ETag if the storage has them."""

@@ -32,8 +32,8 @@ class ReadOnlyStorage:
     def list_folder(self, key: str) -> Listing:
         return self.storage.list_folder(key)
 
-    def list_files(self, key: str) -> Listing:
-        return self.storage.list_files(key)
+    def list_files(self, key: str, after: str | None = None) -> Listing:
+        return self.storage.list_files(key, after)
 
     def read(self, key: str) -> tuple[bytes, str | None]:
         return self.storage.read(key)

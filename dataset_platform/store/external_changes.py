@@ -23,7 +23,7 @@ def find_external_change(snapshot: Snapshot) -> ExternalChange | None:
     earliest = None
     for version in range(snapshot.version, -1, -1):
         try:
-            actions = delta_log.read_external_actions(snapshot.folder, version)
+            actions = delta_log.external_actions(snapshot.read_log_entry(version))
         except FileNotFoundError:
             return earliest or _change_of_row_count(snapshot)
         if actions is None:

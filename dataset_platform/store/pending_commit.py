@@ -17,7 +17,7 @@ from dataset_platform.errors import PlatformError
 from dataset_platform.schema.columns import BATCH, Columns
 from dataset_platform.store.delta import delta_log
 from dataset_platform.store.delta.actions import DeltaOperation, check_writable, file_actions, schema_actions
-from dataset_platform.store.delta.checkpoints import write_checkpoint
+from dataset_platform.store.delta.checkpoints import write_checkpoint, write_next_checkpoint
 from dataset_platform.store.delta.claims import WORK_FOLDER
 from dataset_platform.store.delta.delta_log import TableRename
 from dataset_platform.store.delta.schema import external_comments, has_small_integers
@@ -304,10 +304,10 @@ class PendingCommit(PendingRows):
                 self._changes.added.values(), self._changes.removed.values(), changes_data=not self._is_only_compaction
             )
             workspace.commit(self._operation(), actions)
-        if version and version % delta_log.CHECKPOINT_INTERVAL == 0:
+        if version and version % delta_log.checkpoint_interval(base.folder) == 0:
             # A checkpoint only saves time, and the next one makes up for a failure.
             with suppress(DeltaError, OSError, PlatformError), log.step("checkpoint"):
-                write_checkpoint(Snapshot(base.folder))
+                write_next_checkpoint(base)
 
     def _update_state(self, **fields: object) -> None:
         assert fields.keys() <= LedgerState.model_fields.keys()

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -21,6 +22,7 @@ from dataset_platform.storage.path import StoragePath
 from dataset_platform.store.delta import delta_log
 from dataset_platform.store.delta.actions import PLACEHOLDER_PROPERTY
 from dataset_platform.store.delta.data_files import DataFile, polars_storage_arguments, scan_parquet
+from dataset_platform.store.delta.log_segment import LogSegment, download_segment, local_table
 from dataset_platform.store.delta.schema import columns_from_schema
 from dataset_platform.store.ledger.ledger import Ledger
 from dataset_platform.store.ledger.state import ConsumerPosition, LedgerState, rebuild_reason
@@ -37,7 +39,11 @@ class Snapshot:
 
     def __init__(self, folder: StoragePath, version: int | None = None) -> None:
         self.folder = folder
-        self.delta = None if version == -1 else _open_delta_table(folder, version)
+        self.log_segment: LogSegment | None = None
+        """In an object store, the files of the log from which this version was read."""
+        self.delta: DeltaTable | None = None
+        """With a `log_segment` it has only the metadata and the list of files, and cannot read the storage."""
+        pointer = None if version == -1 else self._open(version)
         self.log_version = -1 if self.delta is None else self.delta.version()
         """Differs from `version` only where a drop has left a placeholder."""
         if self.delta is not None and PLACEHOLDER_PROPERTY in self.delta.metadata().configuration:
@@ -46,13 +52,11 @@ class Snapshot:
         self.schema = None if self.delta is None else self.delta.schema().to_json()
         """The Delta schema, as JSON."""
         self.columns: Columns = {}
-        pointer = None
         if self.delta is not None and self.schema:
-            pointer = self.delta.transaction_version(delta_log.APP_ID)
             if pointer is None:
                 raise PlatformError(f"The storage holds a Delta table {folder.name} that was made by another tool.")
             self.columns = columns_from_schema(self.schema)
-        self.ledger = Ledger.read(folder, pointer)
+        self.ledger = Ledger.read(folder, None if self.delta is None else pointer)
 
     @property
     def next_version(self) -> int:
@@ -76,7 +80,11 @@ class Snapshot:
     def scan(self) -> pl.LazyFrame:
         if self.delta is None:
             return scan_files([], self.columns)
-        return pl.scan_delta(self.delta, **polars_storage_arguments(self.folder))
+        return pl.scan_delta(self._stored_table, **polars_storage_arguments(self.folder))
+
+    def read_log_entry(self, version: int) -> bytes:
+        path = delta_log.entry_path(self.folder, version)
+        return (self.log_segment or {}).get(path.name) or path.read_bytes()
 
     def oldest_version(self) -> int:
         """The oldest version whose files no vacuum may be deleting. Ask the latest snapshot."""
@@ -107,6 +115,29 @@ class Snapshot:
             LedgerState(inferred_formats=state.inferred_formats, xml_path=state.xml_path, blocklist=state.blocklist),
         )
         return empty
+
+    def _open(self, version: int | None) -> int | None:
+        """Sets `delta` and `log_segment`, and returns the ledger's pointer."""
+        folder = self.folder
+        if re.search(r"%[0-9A-Fa-f]{2}|\\", folder.key):
+            raise PlatformError("deltalake cannot read from a path that has a backslash, or % before two hex digits.")
+        log_files = delta_log.recent_log_files(folder) if version is None else delta_log.log_files_since(folder, 0)
+        if not log_files:
+            return None
+        if not folder.local_path and (segment := download_segment(folder, log_files, version)):
+            # If the copy does not do, deltalake finds the other files that it needs, or says what is wrong.
+            with suppress(DeltaError, OSError), local_table(segment) as copy:
+                self.delta = DeltaTable(copy)
+                pointer = self.delta.transaction_version(delta_log.APP_ID)
+                self.log_segment = segment
+                return pointer
+        self.delta = _open_delta_table(folder, version)
+        return self.delta.transaction_version(delta_log.APP_ID)
+
+    @cached_property
+    def _stored_table(self) -> DeltaTable:
+        assert self.delta is not None
+        return _open_delta_table(self.folder, self.version) if self.log_segment else self.delta
 
     @cached_property
     def _add_actions(self) -> pl.DataFrame:
@@ -174,12 +205,7 @@ def _sample_slices(row_count: int) -> list[tuple[int, int]]:
     return [(last_start * index // (SAMPLE_SLICES - 1), SAMPLE_SLICE_ROWS) for index in range(SAMPLE_SLICES)]
 
 
-def _open_delta_table(folder: StoragePath, version: int | None) -> DeltaTable | None:
-    if re.search(r"%[0-9A-Fa-f]{2}|\\", folder.key):
-        raise PlatformError("deltalake cannot read from a path that has a backslash, or % before two hex digits.")
-    log_files = (folder / delta_log.LOG_FOLDER).list_files()
-    if not any(path.name[: delta_log.VERSION_DIGITS].isdecimal() for path in log_files):
-        return None
+def _open_delta_table(folder: StoragePath, version: int | None) -> DeltaTable:
     try:
         return DeltaTable(folder.as_uri(), version, folder.storage.deltalake_options())
     except (DeltaError, OSError) as error:

@@ -124,7 +124,7 @@ def _checkpoint_and_purge_log(oldest: Snapshot, latest: Snapshot) -> int:
     has_older_versions = bool(delta_log.log_files_before(folder, oldest.version))
     if has_older_versions:
         write_checkpoint(oldest)
-    if (has_older_versions and oldest is not latest) or latest.version >= delta_log.CHECKPOINT_INTERVAL:
+    if (has_older_versions and oldest is not latest) or latest.version >= delta_log.checkpoint_interval(folder):
         write_checkpoint(Snapshot(folder))
     return delta_log.purge_log_before(folder, oldest.version) if has_older_versions else 0
 

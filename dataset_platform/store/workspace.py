@@ -63,6 +63,7 @@ class Workspace:
         self._scratch_lock = None if local_folder else FileLock(self.scratch.with_suffix(".lock"), timeout=0)
         self._is_owner = False
         self._intent: _Intent | None = None
+        self._running_report: bytes | None = None
         self._committed_report: str | None = None
         self._claims: list[VersionClaim] = []
 
@@ -84,7 +85,9 @@ class Workspace:
         self._is_owner = True
 
     def save_running_report(self, report: bytes) -> None:
-        (self.folder / "running.json").write_atomically(report, self.scratch)
+        if report != self._running_report:
+            (self.folder / "running.json").write_atomically(report, self.scratch)
+            self._running_report = report
 
     def record_intent(self, version: int, pointer: int, report: bytes) -> None:
         self._intent = _Intent(
@@ -212,8 +215,11 @@ def dry_run_workspace(load_id: str) -> Iterator[Workspace]:
 
 def list_workspaces(table_folder: StoragePath) -> list[Workspace]:
     """The workspaces of running and dead loads, oldest first."""
-    folders = sorted((table_folder / WORK_FOLDER).glob("*"))
-    return [Workspace(table_folder, folder.name) for folder in folders if LOAD_ID_PATTERN.fullmatch(folder.name)]
+    work = table_folder / WORK_FOLDER
+    # In an object store `glob` takes a request for each folder, and some stores go on listing emptied ones.
+    paths = work.glob("*") if work.local_path else work.list_files()
+    names = {path.relative_to(work).partition("/")[0] for path in paths}
+    return [Workspace(table_folder, name) for name in sorted(names) if LOAD_ID_PATTERN.fullmatch(name)]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Writes and scans Parquet files in the lake, and computes the statistics by which readers skip data files."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
@@ -65,10 +66,11 @@ def write_data_file(
             compression_level=1 if compression == "zstd" else None,
             row_group_size=ROW_GROUP_ROWS,
         )
+        size = file.seek(0, os.SEEK_END)
     columns = [rows[name] for name in statistics_columns if name in rows.columns and not rows[name].dtype.is_nested()]
     bounds = {column.name: (column.min(), column.max()) for column in columns if _has_bounds(column)}
     nulls = {column.name: column.null_count() for column in columns}
-    return DataFile(path.name, path.stat().size, rows.height, bounds, nulls)
+    return DataFile(path.name, size, rows.height, bounds, nulls)
 
 
 def scan_parquet(paths: Sequence[StoragePath], **options: Any) -> pl.LazyFrame:

@@ -20,7 +20,10 @@ from dataset_platform.store.delta.claims import VersionClaim, list_claims
 LOG_FOLDER = "_delta_log"
 APP_ID = "dataset-platform"
 """Our Delta app transaction. Its version is the pointer to the ledger's state."""
+LAST_CHECKPOINT = "_last_checkpoint"
 CHECKPOINT_INTERVAL = 25
+OBJECT_STORE_CHECKPOINT_INTERVAL = 5
+"""There, each entry since the last checkpoint costs every reader a request."""
 VERSION_DIGITS = 20
 """The name of every file in the log starts with its version, padded to this width."""
 _ENTRY_NAME = re.compile(r"\d{20}\.json")
@@ -83,7 +86,7 @@ def commit(
     """
     folder = claim.table_folder
     version = claim.version
-    if latest_version(folder) != version - 1:
+    if max(entry_versions(log_files_since(folder, version - 1)), default=-1) != version - 1:
         raise CommitConflict
     if not ends_rename and (unfinished := rename_at(folder, version - 1)):
         raise unfinished.error()
@@ -134,9 +137,42 @@ def entry_path(folder: StoragePath, version: int) -> StoragePath:
     return folder / LOG_FOLDER / f"{version:020}.json"
 
 
+def checkpoint_path(folder: StoragePath, version: int) -> StoragePath:
+    return folder / LOG_FOLDER / f"{version:020}.checkpoint.parquet"
+
+
+def checkpoint_interval(folder: StoragePath) -> int:
+    return CHECKPOINT_INTERVAL if folder.local_path else OBJECT_STORE_CHECKPOINT_INTERVAL
+
+
+def version_of(log_file: StoragePath) -> int:
+    return int(log_file.name[:VERSION_DIGITS])
+
+
+def entry_versions(log_files: Iterable[StoragePath]) -> list[int]:
+    return [version_of(path) for path in log_files if _ENTRY_NAME.fullmatch(path.name)]
+
+
+def log_files_since(folder: StoragePath, version: int) -> list[StoragePath]:
+    """The entries and checkpoints of a version and of all later ones. Earlier ones may be among them."""
+    paths = (folder / LOG_FOLDER).list_files(after=f"{version:020}" if version > 0 else None)
+    return [path for path in paths if _VERSIONED_NAME.match(path.name)]
+
+
+def recent_log_files(folder: StoragePath) -> list[StoragePath]:
+    """At least the entries and checkpoints since the last checkpoint. An object store lists only 1,000 per request."""
+    if not folder.local_path:
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            version = int(json.loads((folder / LOG_FOLDER / LAST_CHECKPOINT).read_bytes())["version"])
+            paths = log_files_since(folder, version)
+            if entry_versions(paths):
+                return paths
+    return log_files_since(folder, 0)
+
+
 def latest_version(folder: StoragePath) -> int:
     """-1 if there is no log."""
-    return max(_entry_versions(folder), default=-1)
+    return max(entry_versions(recent_log_files(folder)), default=-1)
 
 
 def available_versions(folder: StoragePath) -> list[int]:
@@ -145,7 +181,7 @@ def available_versions(folder: StoragePath) -> list[int]:
     def is_purged(version: int) -> bool:
         return bool(_leading_commit_info(folder, version).get(_PURGED_KEY))
 
-    return list(dropwhile(is_purged, sorted(_entry_versions(folder))))
+    return list(dropwhile(is_purged, sorted(entry_versions(log_files_since(folder, 0)))))
 
 
 def has_table(folder: StoragePath) -> bool:
@@ -164,9 +200,9 @@ def read_actions(folder: StoragePath, version: int) -> list[DeltaAction]:
     return [json.loads(line) for line in _read_lines(folder, version)]
 
 
-def read_external_actions(folder: StoragePath, version: int) -> list[DeltaAction] | None:
+def external_actions(entry: bytes) -> list[DeltaAction] | None:
     """The actions of another tool's entry. None for one of ours, of which only the last line is parsed."""
-    lines = _read_lines(folder, version)
+    lines = _split_lines(entry)
     if lines and ledger_pointer(json.loads(lines[-1])) is not None:
         return None
     return [json.loads(line) for line in lines]
@@ -203,7 +239,11 @@ def rename_at(folder: StoragePath, version: int) -> TableRename | None:
 
 
 def _read_lines(folder: StoragePath, version: int) -> list[bytes]:
-    return [line for line in entry_path(folder, version).read_bytes().splitlines() if line.strip()]
+    return _split_lines(entry_path(folder, version).read_bytes())
+
+
+def _split_lines(entry: bytes) -> list[bytes]:
+    return [line for line in entry.splitlines() if line.strip()]
 
 
 def _leading_commit_info(folder: StoragePath, version: int) -> DeltaAction:
@@ -214,18 +254,13 @@ def _leading_commit_info(folder: StoragePath, version: int) -> DeltaAction:
         return {}
 
 
-def _entry_versions(folder: StoragePath) -> list[int]:
-    names = (path.name for path in (folder / LOG_FOLDER).list_files())
-    return [int(name[:VERSION_DIGITS]) for name in names if _ENTRY_NAME.fullmatch(name)]
-
-
 # Purging
 
 
 def log_files_before(folder: StoragePath, version: int) -> list[StoragePath]:
     """The entries and checkpoints of earlier versions, oldest first."""
     paths = sorted((folder / LOG_FOLDER).glob("*"))
-    return [path for path in paths if _VERSIONED_NAME.match(path.name) and int(path.name[:VERSION_DIGITS]) < version]
+    return [path for path in paths if _VERSIONED_NAME.match(path.name) and version_of(path) < version]
 
 
 def purge_log_before(folder: StoragePath, version: int) -> int:

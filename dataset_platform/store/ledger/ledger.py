@@ -37,6 +37,8 @@ from dataset_platform.store.ledger.state import (
 )
 
 LEDGER_FOLDER = "_ledger"
+MIN_OBJECT_STORE_SEGMENT_ENTRIES = 500
+"""There, each segment costs every load a request. So the next segment always absorbs a smaller one."""
 IS_PULL = pl.col("options").str.json_path_match("$.pull").is_not_null()
 """`LedgerEntry.is_pull` as an expression over `Ledger.entries`."""
 IS_CORRECTION = pl.col("options").str.contains('"corrects": {', literal=True)
@@ -180,6 +182,8 @@ class Ledger:
 
     table_folder: StoragePath
     state: LedgerState
+    _downloads: dict[StoragePath, bytes] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """The segments that were read from an object store, where each scan would take two requests for each."""
 
     @staticmethod
     def read(table_folder: StoragePath, pointer: int | None) -> Ledger:
@@ -299,7 +303,8 @@ class Ledger:
         """
         kept = list(self.state.segments)
         count = len(new_entries)
-        while kept and kept[-1][1] < 2 * count:
+        min_entries = 0 if self.table_folder.local_path else MIN_OBJECT_STORE_SEGMENT_ENTRIES
+        while kept and kept[-1][1] < max(2 * count, min_entries):
             count += kept.pop()[1]
         rows = pl.DataFrame([vars(entry) for entry in new_entries], schema=_ENTRY_SCHEMA)
         if absorbed := self.state.segments[len(kept) :]:
@@ -308,7 +313,11 @@ class Ledger:
         return (*kept, (pointer, count))
 
     def _scan_segments(self, segments: Sequence[tuple[int, int]]) -> pl.LazyFrame:
-        return scan_parquet([self._path(pointer, "parquet") for pointer, _ in segments])
+        paths = [self._path(pointer, "parquet") for pointer, _ in segments]
+        if self.table_folder.local_path:
+            return scan_parquet(paths)
+        self._downloads.update({path: path.read_bytes() for path in paths if path not in self._downloads})
+        return pl.scan_parquet([self._downloads[path] for path in paths])
 
     def _path(self, pointer: int, extension: str) -> StoragePath:
         return ledger_path(self.table_folder, pointer, extension)

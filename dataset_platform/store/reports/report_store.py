@@ -10,11 +10,13 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from itertools import islice
 
 from dataset_platform import log
 from dataset_platform.storage.path import Scratch, StoragePath
 from dataset_platform.store.activity import record_activity
+from dataset_platform.store.delta.delta_log import OBJECT_STORE_CHECKPOINT_INTERVAL
 from dataset_platform.store.reports.outbox import Outbox
 from dataset_platform.store.reports.report import CheckResult, Report
 from dataset_platform.store.workspace import LOAD_ID_PATTERN, Workspace, list_workspaces
@@ -106,8 +108,13 @@ class ReportStore:
         """A text that changes with every report that changed the table, processed a file or evaluated a check."""
         return " ".join(self._read_index(name) or "" for name in (_LATEST_CHANGE, _LATEST_WITH_FILES, _LATEST_CHECKS))
 
-    def is_problem_cache_due(self) -> bool:
-        """Whether to write the cache of open problems again. A few reports are read faster than that."""
+    def is_problem_cache_due(self, version: int | None) -> bool:
+        """Whether to write the cache of open problems again, after a load that has committed `version` or nothing.
+
+        A few reports are read faster than that. In an object store each takes a request, so no load is left with many.
+        """
+        if version is not None and not self._table_folder.local_path:
+            return version > 1 and version % OBJECT_STORE_CHECKPOINT_INTERVAL == 1  # that load read the shortest log
         try:
             return time.time() - (self._table_folder / PROBLEM_CACHE_FILE).stat().modified_at > PROBLEM_CACHE_SECONDS
         except FileNotFoundError:
@@ -143,10 +150,10 @@ class ReportStore:
         record_activity(self._table_folder)
         workspace.close()
 
-    def recover(self) -> None:
-        """Clean up after loads whose process died, and save their reports."""
+    def recover(self, own_id: str | None = None) -> None:
+        """Clean up after loads whose process died, and save their reports. `own_id` is that of the calling load."""
         for workspace in list_workspaces(self._table_folder):
-            if not workspace.take_over():
+            if workspace.load_id == own_id or not workspace.take_over():
                 continue
             try:
                 log.debug("recover dead load", load=workspace.load_id)
@@ -168,6 +175,7 @@ class ReportStore:
     def _update_indexes(self, report: Report, workspace: Workspace) -> None:
         """A paused load saves its report after later ones, and must not take their place in an index."""
 
+        @cache
         def later_id(indexed_id: str | None) -> str:
             indexed = self._intact_report(indexed_id) if indexed_id else None
             return indexed.id if indexed and _is_later(indexed, report) else report.id
