@@ -1,6 +1,6 @@
 """Counts the requests of one small load after another into a lake in S3: uv run benchmarks/object_store_requests.py
 
-It needs SeaweedFS, which .ci/install-servers installs. A proxy counts, so deltalake's and Polars' requests are included.
+It needs SeaweedFS, which .ci/install-servers installs. A proxy counts, so the libraries' requests are included.
 """
 
 import argparse

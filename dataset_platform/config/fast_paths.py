@@ -140,6 +140,6 @@ def _obstacles(fast_path: FastPath, settings: DatasetConfig | Format) -> Iterato
 
 def _is_in_use(section: BaseModel, key: str) -> bool:
     value = getattr(section, key)
-    if key in ("skip_rows", "skip_footer") and value == 0:
+    if key in ("skip_rows", "skip_footer", "skip_totals", "skip_headings") and value in (0, False):
         return False
     return bool(value != type(section).model_fields[key].get_default(call_default_factory=True))

@@ -42,8 +42,18 @@ class ConformedRows:
         """The number of valid rows."""
         return (self.writer or self.valid).count
 
-    def read(self, parsed: ParsedFile, target: ConformTarget, progress: Callable[[int], None] | None = None) -> None:
-        """Conform the table, in place of any rows that were read before. Raises Rejected."""
+    def read(
+        self,
+        parsed: ParsedFile,
+        target: ConformTarget,
+        progress: Callable[[int], None] | None = None,
+        *,
+        select: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
+    ) -> None:
+        """Conform the table, in place of any rows that were read before. Raises Rejected.
+
+        `select` gives what to keep of each chunk of valid rows.
+        """
         conformer = FileConformer(parsed, target)
         self.file = conformer.result
         self._discard_rows()
@@ -52,7 +62,7 @@ class ConformedRows:
                 if chunk.starts_over:
                     self._discard_rows()
                 if chunk.rows is not None:
-                    (self.writer or self.valid).add(chunk.rows)
+                    (self.writer or self.valid).add(select(chunk.rows) if select else chunk.rows)
                 if chunk.quarantined is not None:
                     self.quarantined.add(chunk.quarantined)
                 if chunk.invalid_keys is not None:

@@ -19,6 +19,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dataset_platform.concurrency import prefetch
 from dataset_platform.config.models.source import Format
 from dataset_platform.readers import parquet
 from dataset_platform.readers.byte_source import REMAINDER_MEMBER, ByteSource
@@ -35,6 +36,8 @@ _LONE_SURROGATE_IN_KEY = r'[{,]"(?:[^"\\]|\\.)*\\ud[89a-f](?:[^"\\]|\\.)*":'
 """In a pull's records, whole characters are never escaped."""
 _REMAINDER_METADATA_KEY = b"dsp.reading"
 _REMAINDER_CHUNK_ROWS = 20_000
+_REMAINDER_DICTIONARY_BYTES = 8 * 2**10
+"""For a column of mostly distinct values, a larger dictionary only takes time."""
 
 # Stored keys whose words differ from the names in the code.
 _TEXT_TYPES_KEY = "spelled"
@@ -174,9 +177,10 @@ def _write_remainder(table: RemainderTable, path: Path) -> None:
     if first_part is None:
         first_part = pa.table({LINE: pa.array([], pa.int64())})
     schema = first_part.schema.with_metadata({_REMAINDER_METADATA_KEY: json.dumps(metadata)})
-    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+    options: dict[str, Any] = {"write_statistics": False, "dictionary_pagesize_limit": _REMAINDER_DICTIONARY_BYTES}
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
         writer.write_table(first_part)
-        for part in parts:
+        for part in prefetch(parts):
             writer.write_table(part)
 
 

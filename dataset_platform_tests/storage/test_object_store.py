@@ -14,7 +14,7 @@ from dataset_platform.loading import transaction
 from dataset_platform.loading.request import user_trigger
 from dataset_platform.storage import object_store
 from dataset_platform.store import relocation
-from dataset_platform.store.delta import delta_log
+from dataset_platform.store.delta import checkpoints, delta_log
 from dataset_platform.store.delta.checkpoints import write_checkpoint
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot
@@ -148,21 +148,22 @@ def test_a_damaged_table_can_be_dropped_and_loaded_again(project, lake):
     assert project.dataset.undo().ok and project.dataset.undo().ok and not project.dataset.batches()
 
 
-def test_a_checkpoint_that_arrives_after_an_erasure_is_taken_back(project, lake):
+def test_a_checkpoint_that_arrives_after_an_erasure_is_taken_back(project, lake, monkeypatch):
     project.declare(load={"key": "id"})
     project.loads("id\nSecret\nAl\n")
     late = Snapshot(lake / "d")
-    late.delta.create_checkpoint()
-    written = {path: path.read_bytes() for path in (lake / "d" / "_delta_log").glob("*checkpoint*")}
     assert project.dataset.erase("id = 'Secret'").ok
+    delete_if_purged = checkpoints._delete_if_purged
+    arrived = []
 
-    def arrive():
-        for path, content in written.items():
-            path.write_bytes(content)
+    def after_arrival(folder, version):
+        arrived.append(holds(delta_log.checkpoint_path(folder, version).read_bytes(), "Secret"))
         assert rows(project.dataset) == [("Al",)]
+        delete_if_purged(folder, version)
 
-    late.delta.create_checkpoint = arrive
+    monkeypatch.setattr(checkpoints, "_delete_if_purged", after_arrival)
     write_checkpoint(late)
+    assert arrived[0]
     assert rows(project.dataset) == [("Al",)]
     assert not [path for path in lake.list_files() if holds(path.read_bytes(), "Secret")]
 

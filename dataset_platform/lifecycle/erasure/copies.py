@@ -5,6 +5,7 @@ Those are the kept originals, the files in the dropzone, the quarantine and the 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,9 +13,10 @@ import polars as pl
 
 from dataset_platform.config.models.source import Format
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.lifecycle.erasure.file_search import FileMatches, matching_quarantined_rows, search_file
-from dataset_platform.lifecycle.erasure.matcher import RowMatcher
+from dataset_platform.lifecycle.erasure.file_search import FileMatches, matching_quarantined_lines, search_file
+from dataset_platform.lifecycle.erasure.matcher import MatchedRows, RowMatcher
 from dataset_platform.lifecycle.erasure.raw_text import parsed_file_cells, search_file_text
+from dataset_platform.lifecycle.erasure.small_originals import Original, clean_originals
 from dataset_platform.lifecycle.erasure.text_search import TextVerdict
 from dataset_platform.lifecycle.replay import holds_remainder, original_of
 from dataset_platform.loading.context import LoadContext
@@ -26,6 +28,7 @@ from dataset_platform.sources.files.dropzone import REPORT_SUFFIX, report_path
 from dataset_platform.sources.files.source_file import LocalFile, SourceFile
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.storage.path import StoragePath
+from dataset_platform.storage.protocol import FileInfo
 from dataset_platform.store.backups import Backup, backups_in_snapshot
 from dataset_platform.store.delta.data_files import scan_parquet
 from dataset_platform.store.ledger.ledger import LedgerEntry
@@ -36,15 +39,41 @@ from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.store.vacuum import vacuum_to_latest
 from dataset_platform.store.workspace import Workspace
 
+QUARANTINE_CHUNK_ROWS = 50_000
+MAX_REMEMBERED_FILES = 3
+"""So many matching originals stay open from the search until their remainders are written."""
+MAX_REMEMBERED_BYTES = 64 * 2**20
+"""Of the matching rows that are kept from one search for the next."""
 _TOOL_FILES = {".DS_Store", ".gitignore", ".gitkeep", ".keep", "Thumbs.db", "desktop.ini"}
 """What operating systems and Git leave in a dropzone."""
+
+
+@dataclass(frozen=True)
+class OriginalSearch:
+    """What the search of one kept original found."""
+
+    verdict: TextVerdict
+    is_delivery_clean: bool
+    """Whether the file as it was delivered has no match, so that its copy in the dropzone needs no search."""
+    tables: list[FileMatches] = field(default_factory=list)
+    """What its remainder is made from. Without them, a file that holds the person is searched again."""
+    keys: list[pl.DataFrame] = field(default_factory=list)
+    matched: list[MatchedRows] = field(default_factory=list)
+    """What the matcher's observer is to be told."""
+    matched_bytes: float = 0
+
+
+OriginalSearches = dict[tuple[StoragePath, FileInfo], OriginalSearch]
+"""By the version of each file. They hold only for the same matcher, and while no other writer changes the table."""
 
 
 class CopyScrubber:
     """Each `scrub_` method returns its number of matches. In a dry run it only counts. All are safe to repeat."""
 
-    def __init__(self, context: LoadContext, matcher: RowMatcher) -> None:
+    def __init__(self, context: LoadContext, matcher: RowMatcher, searches: OriginalSearches | None = None) -> None:
+        """An original that is in `searches` is not searched again. The others are added to it."""
         self.context = context
+        self._searches = {} if searches is None else searches
         self.unreadable_files: list[str] = []
         """Files that were left in place, although a match in them could not be ruled out."""
         self._matcher = matcher
@@ -54,11 +83,9 @@ class CopyScrubber:
 
     def matching_keys(self) -> Iterator[pl.DataFrame]:
         """The keys of the matching rows in the kept originals and the backups."""
-        for sha256, path in list_originals(self._table.folder):
-            if entries := self._entries_by_digest.get(sha256):
-                file = original_of(path, entries[0], self._scratch)
-                for table in search_file(self.context, self._matcher, file, entries) or ():
-                    yield from table.keys
+        for path, entries in self._originals():
+            if entries:
+                yield from self._searched(path, entries).keys
         for backup in backups_in_snapshot(self._table):
             snapshot = backup.snapshot()
             for rows in snapshot.scan().collect_batches():
@@ -71,8 +98,7 @@ class CopyScrubber:
     def scrub_originals(self) -> int:
         """Replaces each matching original by its remainder: the other rows that were read from it."""
         count = 0
-        for sha256, path in list_originals(self._table.folder):
-            entries = self._entries_by_digest.get(sha256)
+        for path, entries in self._originals():
             if not entries:  # its load crashed or has yet to commit, and deleting the old versions deals with it
                 if self._search_text(LocalFile(path.local_copy(self._scratch))) is TextVerdict.FOUND:
                     count += 1
@@ -80,13 +106,55 @@ class CopyScrubber:
                 count += 1
         return count
 
+    def _originals(self) -> list[Original]:
+        """The kept originals. The small ones that have yet to be searched are first tried in groups."""
+        stored = list_originals(self._table.folder)
+        originals = [(path, self._entries_by_digest.get(sha256, [])) for sha256, path in stored]
+        new = [(path, entries) for path, entries in originals if entries and _version_of(path) not in self._searches]
+        for path in clean_originals(self.context, self._matcher, new):
+            self._searches[_version_of(path)] = OriginalSearch(TextVerdict.ABSENT, is_delivery_clean=True)
+        return originals
+
     def _scrub_original(self, path: StoragePath, entries: list[LedgerEntry]) -> bool:
         """Replaces the original by its remainder if it holds the person, and returns whether it did.
 
         One that cannot be searched stays as it is, and is added to `unreadable_files`.
         """
+        search = self._searched(path, entries)
+        if search.verdict is TextVerdict.FOUND and not search.tables and not self.context.is_dry_run:
+            search = self._search_original(path, entries)
+        if observer := self._matcher.observer:
+            for matched in search.matched:
+                observer(matched)
+
+        if search.verdict is TextVerdict.FOUND and search.tables and not self.context.is_dry_run:
+            self._replace_by_remainder(path, search.tables)
+        elif search.verdict is TextVerdict.UNSEARCHABLE:
+            in_lake = path.relative_to(self._table.folder.parent)
+            name = f"the kept original of batch {entries[0].batch} ({in_lake} in the lake)"
+            self.unreadable_files.append(name + _encryption_hint(path.local_copy(self._scratch)))
+        elif search.is_delivery_clean:
+            self._clean_digests.add(entries[0].sha256)
+        return search.verdict is TextVerdict.FOUND
+
+    def _searched(self, path: StoragePath, entries: list[LedgerEntry]) -> OriginalSearch:
+        """The result of an earlier search of the original, or else of a new one."""
+        version = _version_of(path)
+        if version in self._searches:
+            return self._searches[version]
+        search = self._search_original(path, entries)
+        if search.verdict is not TextVerdict.FOUND:
+            self._searches[version] = search
+            return search
+        found = [other for other in self._searches.values() if other.verdict is TextVerdict.FOUND]
+        if sum(other.matched_bytes for other in (*found, search)) <= MAX_REMEMBERED_BYTES:
+            self._searches[version] = search if len(found) < MAX_REMEMBERED_FILES else replace(search, tables=[])
+        return search
+
+    def _search_original(self, path: StoragePath, entries: list[LedgerEntry]) -> OriginalSearch:
+        matched: list[MatchedRows] = []
         file = original_of(path, entries[0], self._scratch)
-        tables = search_file(self.context, self._matcher, file, entries)
+        tables = search_file(self.context, replace(self._matcher, observer=matched.append), file, entries)
         is_remainder = holds_remainder(path, entries[0])
         if tables is None:  # it can have no remainder
             is_absent = self._search_text(file) is TextVerdict.ABSENT
@@ -97,16 +165,15 @@ class CopyScrubber:
             verdict = TextVerdict.ABSENT
         else:
             verdict = self._search_unread_parts(file, tables)
-
-        if verdict is TextVerdict.FOUND and tables and not self.context.is_dry_run:
-            self._replace_by_remainder(path, tables)
-        elif verdict is TextVerdict.UNSEARCHABLE:
-            in_lake = path.relative_to(self._table.folder.parent)
-            name = f"the kept original of batch {entries[0].batch} ({in_lake} in the lake)"
-            self.unreadable_files.append(name + _encryption_hint(file.path))
-        elif verdict is TextVerdict.ABSENT and tables and not is_remainder:
-            self._clean_digests.add(entries[0].sha256)
-        return verdict is TextVerdict.FOUND
+        tables = tables or []
+        return OriginalSearch(
+            verdict,
+            is_delivery_clean=verdict is TextVerdict.ABSENT and bool(tables) and not is_remainder,
+            tables=tables if verdict is TextVerdict.FOUND else [],
+            keys=[keys for table in tables for keys in table.keys],
+            matched=matched,
+            matched_bytes=sum(part.rows.estimated_size() for part in matched),
+        )
 
     def _replace_by_remainder(self, path: StoragePath, tables: list[FileMatches]) -> None:
         remainder = self._scratch / "remainder"
@@ -152,12 +219,13 @@ class CopyScrubber:
     def scrub_quarantine(self) -> int:
         count = 0
         for path in quarantine_files(self._table.folder):
-            errors = scan_parquet([path]).collect()
-            is_match = matching_quarantined_rows(self._matcher, errors)
-            count += errors.filter(is_match).n_unique("line")
-            if is_match.any() and not self.context.is_dry_run:
+            errors = scan_parquet([path])
+            chunks = errors.select("batch", "line", "column", "row").collect_batches(chunk_size=QUARANTINE_CHUNK_ROWS)
+            lines = {line for records in chunks for line in matching_quarantined_lines(self._matcher, records)}
+            count += len(lines)
+            if lines and not self.context.is_dry_run:
                 rewritten = self._scratch / path.name
-                write_quarantine_file(errors.filter(~is_match).lazy(), StoragePath.local(rewritten))
+                write_quarantine_file(errors.filter(~pl.col("line").is_in(lines)), StoragePath.local(rewritten))
                 rewrite_listed_file(path, rewritten)
         return count
 
@@ -234,6 +302,11 @@ class CopyScrubber:
     def _search_text(self, file: SourceFile | PulledRows, settings: Format | None = None) -> TextVerdict:
         settings = settings or self.context.config.source.format
         return search_file_text(self._matcher.text_search, file.path, file.name, settings)
+
+
+def _version_of(path: StoragePath) -> tuple[StoragePath, FileInfo]:
+    """Another erasure may rewrite a remainder under the same name."""
+    return path, path.stat()
 
 
 def _encryption_hint(path: Path) -> str:

@@ -4,8 +4,8 @@ A file is read as a load would read it, under each of the settings that the tabl
 """
 
 import json
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -14,7 +14,7 @@ from dataset_platform.config.models.dataset import DatasetConfig
 from dataset_platform.config.models.source import DEFAULT_LATEST_YEAR, Format
 from dataset_platform.conform.constraints import default_values, fill_defaults
 from dataset_platform.conform.file import ConformTarget
-from dataset_platform.errors import PgpSetupError, Rejected
+from dataset_platform.errors import ConfigError, PgpSetupError, Rejected
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
 from dataset_platform.lifecycle.erasure.raw_text import rows_as_text
 from dataset_platform.loading.conformed_rows import ConformedRows
@@ -29,6 +29,9 @@ from dataset_platform.readers.internal_formats import RemainderTable
 from dataset_platform.readers.parsed_file import TOMBSTONE_PREFIX, ParsedFile, RawChunk
 from dataset_platform.schema.columns import BATCH, LINE, Column
 from dataset_platform.store.ledger.ledger import LedgerEntry
+
+_JSON_STRING = r'"(?:[^"\\]|\\.)*"'
+_KEY_AND_VALUE = rf"({_JSON_STRING}\s*:)\s*(?:{_JSON_STRING}|null)"
 
 
 @dataclass
@@ -83,7 +86,7 @@ def search_file(
     """
     result: list[FileMatches] | None = None
     entries = _with_leading_entry(context, entries)
-    for config in _candidate_configs(context, entries):
+    for config in candidate_configs(context, entries):
         try:
             try:
                 tables = list(_search_tables(context, matcher, file, entries, config))
@@ -101,24 +104,64 @@ def search_file(
     return result
 
 
-def matching_quarantined_rows(matcher: RowMatcher, records: pl.DataFrame) -> pl.Series:
-    """For each quarantine record, whether its row matches.
+def matching_quarantined_lines(matcher: RowMatcher, records: pl.DataFrame) -> pl.Series:
+    """The lines of the matching rows among quarantine records.
 
     A row that could not be split, or whose invalid value is one that the condition reads, is searched as text.
     """
-    cells: list[dict[str, str]] = [
-        json.loads(row or "{}") if column else {} for row, column in records.select("row", "column").iter_rows()
-    ]
-    columns = {name: Column(name) for row in cells for name in row}
-    values = {name: [row.get(name) for row in cells] for name in columns}
-    rows = pl.DataFrame(values, dict.fromkeys(columns, pl.String))
+    documents = null_unless(records["row"], records["column"].fill_null("") != "")
     batches = records["batch"] if "batch" in records.columns else records["line"].clear(records.height)
-    matches = matcher.matches_unprepared(pl.DataFrame([*rows, batches.alias(BATCH)]), columns, matcher.preparations)
+
+    def test(tester: RowMatcher, names: Iterable[str]) -> pl.Series:
+        columns = {name: Column(name) for name in names}
+        dtype = pl.Struct(dict.fromkeys(columns, pl.String))
+        cells = documents.str.json_decode(dtype).struct.unnest().get_columns() if columns else []
+        rows = pl.DataFrame([*cells, batches.alias(BATCH)])
+        return tester.matches_unprepared(rows, columns, matcher.preparations)
+
+    # Most chunks have no match, which the few cells that the matcher needs can show.
+    needed = set(matcher.needed_columns) - {BATCH}
+    matches = None
+    if needed.issubset(_keys_in(documents.drop_nulls().head(1))):
+        matches = test(replace(matcher, observer=None), needed)
+    if matches is None or matches.any():
+        matches = test(matcher, _keys_in(documents))
     needs_text_search = records["column"].is_null() | records["column"].is_in(matcher.condition_columns)
     if matcher.scope:
         needs_text_search &= ~batches.is_in(matcher.scope.later_batches).fill_null(False)
     matches |= matcher.text_search.matching_rows(null_unless(records["row"], needs_text_search))
-    return records["line"].is_in(records["line"].filter(matches).implode())
+    return records["line"].filter(matches).unique(maintain_order=True).alias(LINE)
+
+
+def conform_target(
+    context: LoadContext, matcher: RowMatcher, entries: list[LedgerEntry], config: DatasetConfig
+) -> ConformTarget:
+    """What a file is conformed to in a search: the formats and the header mapping of its loads, if it has any."""
+    options = json.loads(entries[0].options) if entries else {"map": {}, "proven": {}}
+    state = context.pending.base.ledger.state
+    inferred_formats = {**state.inferred_formats, **options["proven"]}
+    for entry in entries:
+        inferred_formats |= state.assumed_formats(entry.batch or 0)
+    xml_path = entries[0].xml_path if entries else state.xml_path
+    return ConformTarget(
+        config, matcher.columns, inferred_formats, options["map"], was_loaded=bool(entries), xml_path=xml_path
+    )
+
+
+def may_match(context: LoadContext, matcher: RowMatcher, config: DatasetConfig, chunk: pl.DataFrame) -> pl.Series:
+    """Which of a file's valid rows may match as a load stores them. All may, unless their own cells decide that."""
+    defaulted = {name for name, column in config.columns.items() if column.default is not None}
+    as_stored = set(chunk.columns) - {*defaulted, *context.config.source.add_columns, BATCH}
+    if as_stored.issuperset(matcher.needed_columns):
+        with suppress(ConfigError):  # the chunk may be discarded yet, and is otherwise tested again
+            return replace(matcher, observer=None).matches(chunk)
+    return pl.repeat(True, chunk.height, eager=True)
+
+
+def _keys_in(documents: pl.Series) -> list[str]:
+    """The keys of flat JSON objects with text values, in order. Objects with the same keys are parsed only once."""
+    outlines = documents.drop_nulls().str.replace_all(_KEY_AND_VALUE, "${1}0").unique(maintain_order=True)
+    return list(dict.fromkeys(key for outline in outlines for key in json.loads(outline)))
 
 
 def _with_leading_entry(context: LoadContext, entries: list[LedgerEntry]) -> list[LedgerEntry]:
@@ -129,7 +172,7 @@ def _with_leading_entry(context: LoadContext, entries: list[LedgerEntry]) -> lis
     return [live[-1], *(entry for entry in entries if entry is not live[-1])]
 
 
-def _candidate_configs(context: LoadContext, entries: list[LedgerEntry]) -> list[DatasetConfig]:
+def candidate_configs(context: LoadContext, entries: list[LedgerEntry]) -> list[DatasetConfig]:
     """The reading settings of the latest reload, of the file's loads, and of today. All get today's PGP keys."""
     state = context.pending.base.ledger.state
     settings = []
@@ -179,26 +222,17 @@ def _with_doubtful_rows(config: DatasetConfig) -> DatasetConfig:
 def _search_tables(
     context: LoadContext, matcher: RowMatcher, file: Loadable, entries: list[LedgerEntry], config: DatasetConfig
 ) -> Iterator[FileMatches]:
-    options = json.loads(entries[0].options) if entries else {"map": {}, "proven": {}}
-    state = context.pending.base.ledger.state
-    inferred_formats = {**state.inferred_formats, **options["proven"]}
-    for entry in entries:
-        inferred_formats |= state.assumed_formats(entry.batch or 0)
-    xml_path = entries[0].xml_path if entries else state.xml_path
-    target = ConformTarget(
-        config, matcher.columns, inferred_formats, options["map"], was_loaded=bool(entries), xml_path=xml_path
-    )
+    target = conform_target(context, matcher, entries, config)
     for content in file.contents(config.source.format):
         parsed = formats.read_file(content, config.source.format, target.known_headers)
         with closing(ConformedRows(context.workspace.scratch)) as rows:
-            rows.read(parsed, target)
+            rows.read(parsed, target, select=lambda chunk: chunk.filter(may_match(context, matcher, config, chunk)))
             matches = FileMatches(parsed, config.source.format, rows.formats_by_header(parsed), content.is_decrypted)
             for lines, keys in _matching_valid_rows(context, matcher, rows, entries, config):
                 matches.lines = pl.concat([matches.lines, lines])
                 matches.keys.append(keys)
             for records in rows.quarantined.chunks():
-                lines = records["line"].filter(matching_quarantined_rows(matcher, records))
-                matches.lines = pl.concat([matches.lines, lines.alias(LINE)])
+                matches.lines = pl.concat([matches.lines, matching_quarantined_lines(matcher, records)])
             matches.ignored_positions = _ignored_positions(context, parsed, rows)
         if matches.ignored_positions and matcher.clears_ignored_cells and not matcher.text_search.is_empty:
             for chunk in parsed.chunks():
@@ -240,6 +274,8 @@ def _matching_valid_rows(
         defaults = {}
         columns = rows.file.columns
     for chunk in rows.valid.chunks():
+        if chunk.is_empty():
+            continue
         filled = chunk.with_columns(fill_defaults(defaults, chunk.columns))
         for stamps in stamps_by_load or [{}]:
             stored = filled.with_columns(**stamps)

@@ -307,6 +307,8 @@ def is_stored_as_written(name: str, config: DatasetConfig, columns: Columns) -> 
 
 
 def _is_row_in(rows: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
+    if rows.width == 1 and rows.dtypes == others.dtypes and not rows.dtypes[0].is_nested():  # many times faster
+        return rows.to_series().is_in(others.to_series().implode(), nulls_equal=True)
     return rows.to_struct().is_in(others.to_struct().implode())
 
 

@@ -8,6 +8,7 @@ format needs no entry here. A file that neither way reads completely is UNSEARCH
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import posixpath
 import re
@@ -54,6 +55,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _PARQUET_SIGNATURE = b"PAR1"
+_PDF_SIGNATURE = b"%PDF"
 _BINARY_SHEET = re.compile(r"xl/worksheets/[^/]+\.bin")
 """A member of an .xlsb workbook."""
 _FILE_MANAGER_METADATA = re.compile(r"(^|/)(__MACOSX/|\.DS_Store$|Thumbs\.db$)")
@@ -89,6 +91,15 @@ def search_file_text(search: TextSearch, path: Path, name: str, settings: Format
         for _ in texts:  # a search that has no words to look for reads nothing
             pass
     return verdict if extractor.is_complete else TextVerdict.UNSEARCHABLE
+
+
+def raw_texts(data: bytes, settings: Format) -> list[pl.Series] | None:
+    """The texts that `search_file_text` finds in an unpacked file without a reader. None unless that is all of it."""
+    if data.startswith((*_DECOMPRESSORS, _PDF_SIGNATURE)):
+        return None
+    extractor = _TextExtractor(settings.without_signature_check(), FREE_EXPANSION_BYTES)
+    texts = list(extractor.texts_of_bytes(data))
+    return texts if extractor.is_complete else None
 
 
 def parsed_file_cells(parsed_file: ParsedFile) -> Iterator[pl.Series]:
@@ -140,6 +151,9 @@ class _TextExtractor:
     def texts(self, path: Path, name: str) -> Generator[pl.Series]:
         self.is_complete = yield from self._file(path, name, depth=0)
 
+    def texts_of_bytes(self, data: bytes) -> Generator[pl.Series]:
+        self.is_complete = yield from self._by_signature(io.BytesIO(data), data[:START_BYTES], 0, is_markup=False)
+
     def _file(self, path: Path, name: str, depth: int, *, is_markup: bool = False) -> _Texts:
         if depth > MAX_NESTING:
             return False
@@ -158,7 +172,7 @@ class _TextExtractor:
         if is_markup or start.startswith(_PARQUET_SIGNATURE):  # a reader would add nothing
             return has_all_bytes
         has_all_rows = yield from self._by_reader(path, name)
-        is_pdf = start.startswith(b"%PDF")  # it may pass for text, but its words are mostly compressed
+        is_pdf = start.startswith(_PDF_SIGNATURE)  # it may pass for text, but its words are mostly compressed
         return (has_all_bytes or has_all_rows) and not is_pdf
 
     def _decrypted(self, path: Path, name: str, depth: int) -> _Texts:

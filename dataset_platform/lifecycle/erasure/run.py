@@ -258,7 +258,7 @@ class ErasureRun:
         is_pending = dataset_id in self._record.pending
         if is_pending or matches.archived_files or matches.reports:
             self._request.progress(f"Erasing the copies of {dataset_id}")
-            steps.scrub_after_commit(context, matches.matcher)
+            steps.scrub_after_commit(context, matches)
         if is_pending:
             steps.delete_old_versions(context, matches.matcher)
         steps.remove_abandoned_folders(context)

@@ -9,7 +9,7 @@ import polars as pl
 from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.lifecycle.change import new_report
-from dataset_platform.lifecycle.erasure.copies import CopyScrubber, waiting_files
+from dataset_platform.lifecycle.erasure.copies import CopyScrubber, OriginalSearches, waiting_files
 from dataset_platform.lifecycle.erasure.criteria import ErasureCriteria
 from dataset_platform.lifecycle.erasure.matcher import MatchedRows, Preparation, RowMatcher, has_identifying_key
 from dataset_platform.lifecycle.erasure.raw_text import parquet_cells, parquet_chunks
@@ -53,6 +53,8 @@ class DatasetMatches:
     waiting_files: list[str] = field(default_factory=list)
     """Matching files in the dropzone that have not been loaded yet."""
     unreadable_files: list[str] = field(default_factory=list)
+    searches: OriginalSearches = field(default_factory=dict)
+    """What `matcher` has found in each original."""
 
     @property
     def had_rows(self) -> bool:
@@ -100,8 +102,9 @@ def find_matches(
     with log.step("search dataset", dataset=context.dataset.id):
         matcher = _with_unprepared_values(context, matcher)
         keys = None
+        searches: OriginalSearches = {}
         if by_key:
-            matcher, keys = with_matching_keys(context, matcher)
+            matcher, keys = with_matching_keys(context, matcher, searches)
         keyed_matcher = replace(matcher, keys=keys)
 
         def matcher_for(place: Place) -> RowMatcher:
@@ -113,21 +116,26 @@ def find_matches(
 
             return replace(matcher, observer=observe)
 
-        matches = DatasetMatches(matcher, keys)
+        matches = DatasetMatches(matcher, keys, searches=searches)
         for rows in _table_rows(context, None if collect else matcher.needed_columns):
             matches.rows += int(matcher_for("table").matches(rows).sum())
         for rows, _ in matching_old_rows(context.pending.base, matcher_for("old_versions")):
             matches.old_rows += rows.height
         matches.backup_rows = CopyScrubber(context, matcher_for("backups")).scrub_backups()
         matches.quarantined_rows = CopyScrubber(context, matcher_for("quarantine")).scrub_quarantine()
-        _count_matching_files(CopyScrubber(context, matcher_for("files")), matches)
+        _count_matching_files(CopyScrubber(context, matcher_for("files"), searches), matches)
         reports = ReportStore(context.dataset.table_folder).reports()
         matches.reports = sum(_quotes_values(report, matcher.text_search) for report in reports)
     return matches
 
 
-def with_matching_keys(context: LoadContext, matcher: RowMatcher) -> tuple[RowMatcher, pl.DataFrame | None]:
-    """The matcher, extended by the batches and keys of the matching rows; and those keys, if the dataset has a key."""
+def with_matching_keys(
+    context: LoadContext, matcher: RowMatcher, searches: OriginalSearches
+) -> tuple[RowMatcher, pl.DataFrame | None]:
+    """The matcher, extended by the batches and keys of the matching rows; and those keys, if the dataset has a key.
+
+    The empty `searches` gets those searches of originals that hold for the extended matcher.
+    """
     context = replace(context, is_dry_run=True)
     config = context.config
     matcher = replace(matcher, preparations=all_preparations(context))
@@ -144,11 +152,18 @@ def with_matching_keys(context: LoadContext, matcher: RowMatcher) -> tuple[RowMa
 
     # A key that matches only in a copy is erased as a whole, unless the table has a row of it that no longer matches.
     old_keys = [matcher.keys_of(rows, columns) for rows, columns in matching_old_rows(context.pending.base, matcher)]
-    keys_in_copies = pl.concat([no_keys, *old_keys, *CopyScrubber(context, matcher).matching_keys()]).unique()
+    table_keys = pl.concat([no_keys, *keys_in_table]).drop_nulls().unique()
+    # The copies seldom add a key. So they are searched with the table's keys, which spares the next search.
+    with_table_keys = replace(matcher, keys=table_keys if has_identifying_key(config) else None)
+    is_reusable = matcher.keys is None and matcher.observer is None
+    scrubber = CopyScrubber(context, with_table_keys, searches) if is_reusable else CopyScrubber(context, matcher)
+    keys_in_copies = pl.concat([no_keys, *old_keys, *scrubber.matching_keys()]).unique()
     if keys_in_copies.height:
         for rows in _table_rows(context, config.key):
             keys_in_copies = keys_in_copies.join(matcher.keys_of(rows), config.key, how="anti")
-    keys = pl.concat([no_keys, *keys_in_table, keys_in_copies]).drop_nulls().unique()
+    keys = pl.concat([table_keys, keys_in_copies]).drop_nulls().unique()
+    if keys.height > table_keys.height and has_identifying_key(config):
+        searches.clear()
     return replace(matcher, keys=keys if has_identifying_key(config) else None), keys
 
 

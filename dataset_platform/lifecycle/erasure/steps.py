@@ -7,10 +7,10 @@ from dataset_platform import log
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
 from dataset_platform.lifecycle.change import TableChange, apply_change
-from dataset_platform.lifecycle.erasure.copies import CopyScrubber
+from dataset_platform.lifecycle.erasure.copies import CopyScrubber, OriginalSearches
 from dataset_platform.lifecycle.erasure.downstream import DownstreamDataset
 from dataset_platform.lifecycle.erasure.matcher import RowMatcher
-from dataset_platform.lifecycle.erasure.search import matching_old_rows, with_matching_keys
+from dataset_platform.lifecycle.erasure.search import DatasetMatches, matching_old_rows, with_matching_keys
 from dataset_platform.loading.context import LoadContext
 from dataset_platform.loading.request import LoadRequest
 from dataset_platform.loading.run import load
@@ -24,11 +24,13 @@ from dataset_platform.store.vacuum import vacuum_to_latest
 from dataset_platform.text import counted
 
 
-def scrub_after_commit(context: LoadContext, matcher: RowMatcher) -> None:
+def scrub_after_commit(context: LoadContext, matches: DatasetMatches) -> None:
     """Scrubs the dataset's copies. Raises CommitConflict if another writer came between, whose copies it may miss."""
     snapshot = Snapshot(context.dataset.table_folder)
     pending = PendingCommit(snapshot, context.config, context.workspace)
-    _scrub_copies(replace(context, pending=pending), matcher)
+    own_version = context.pending.base.version if context.report.version is None else context.report.version
+    searches = matches.searches if snapshot.version == own_version else {}
+    _scrub_copies(replace(context, pending=pending), matches.matcher, searches)
     commit_barrier(snapshot)
 
 
@@ -64,8 +66,9 @@ def erase_downstream(root_context: LoadContext, downstream: DownstreamDataset) -
             _redact_reports(context)
         else:
             # The table comes last: after a crash, its rows still tell the next run which keys to look for.
-            keyed_matcher, _ = with_matching_keys(context, matcher)
-            _scrub_copies(context, keyed_matcher)
+            searches: OriginalSearches = {}
+            keyed_matcher, _ = with_matching_keys(context, matcher, searches)
+            _scrub_copies(context, keyed_matcher, searches)
             if not is_rebuilt:
                 removed = context.pending.remove_rows(keyed_matcher.matches, keyed_matcher.needed_columns)
         context.pending.record_erasure()
@@ -86,10 +89,10 @@ def _rebuild(dataset: DatasetSpec, request: LoadRequest) -> bool:
     return report.status != "failure"
 
 
-def _scrub_copies(context: LoadContext, matcher: RowMatcher) -> None:
+def _scrub_copies(context: LoadContext, matcher: RowMatcher, searches: OriginalSearches) -> None:
     """Scrubs all that the dataset keeps beside the versions of its table."""
     with log.step("scrub copies", dataset=context.dataset.id):
-        scrubber = CopyScrubber(context, matcher)
+        scrubber = CopyScrubber(context, matcher, searches)
         scrubber.scrub_files()
         scrubber.scrub_quarantine()
         scrubber.scrub_backups()

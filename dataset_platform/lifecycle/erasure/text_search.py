@@ -64,6 +64,18 @@ class TextSearch:
         word_sets = [words for words in self._word_sets if any(len(word) >= MIN_WORD_LENGTH for word in words)]
         return self._has_word_set(texts, word_sets)
 
+    @property
+    def long_words(self) -> set[str]:
+        """Neither `proven_rows` nor `verdict` finds the person in a text that has none of these."""
+        return {word for words in self._word_sets for word in words if len(word) >= MIN_WORD_LENGTH}
+
+    def may_prove(self, texts: pl.Series) -> pl.Series:
+        """Which texts contain one of the `long_words`, even inside another word."""
+        forms = [form for word in self.long_words for form in _escaped_forms(word)]
+        if not forms:
+            return pl.repeat(False, len(texts), eager=True)
+        return texts.str.to_lowercase().str.contains_any(forms).fill_null(False)
+
     def _has_word_set(self, texts: pl.Series, word_sets: list[WordSet]) -> pl.Series:
         texts_by_word = _texts_by_word([texts], word_sets)
         matching_texts: set[str] = set()
@@ -168,7 +180,10 @@ def _texts_by_word(chunks: Iterable[pl.Series], word_sets: Iterable[WordSet]) ->
 def _texts_containing(texts: pl.Series, substrings: list[str]) -> Iterator[tuple[str, pl.Series]]:
     """Each lower-case substring that occurs, with the texts that have it. One pass serves any number of substrings."""
     lower_text = pl.col("text").str.to_lowercase()
-    rows = texts.to_frame("text").filter(lower_text.str.contains_any(substrings)).unique()
+    candidates = texts.filter(texts.str.to_lowercase().str.contains_any(substrings))
+    if candidates.is_empty():
+        return
+    rows = candidates.to_frame("text").unique()
     pairs = rows.with_columns(substring=lower_text.str.extract_many(substrings, overlapping=True)).explode("substring")
     for (substring,), group in pairs.group_by("substring"):
         yield substring, group["text"]

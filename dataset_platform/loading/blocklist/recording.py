@@ -75,14 +75,14 @@ class _BlocklistEditor:
         self._hasher = SaltedHasher(self._blocklist.salt)
         self._entries = list(self._blocklist.entries)
         self._hashes = pending.base.ledger.blocked_hashes()
-        self._conditions: list[tuple[list[str], pl.Series, bool]] = []
-        """For each condition so far: its columns, its hashes, and whether it ignores case."""
+        self._conditions: list[tuple[pl.DataFrame, pl.Series, bool]] = []
+        """For each condition so far: its values, their hashes, and whether it ignores case."""
 
     def add(self, kind: Literal["key", "condition"], values: pl.DataFrame, *, ignores_case: bool = False) -> None:
         """Add an entry for rows of canonical text. Known values are left out, so an erasure can be run again."""
         hashes = self._hasher.hashes(values.get_columns(), ignores_case=ignores_case)
         if kind == "condition":
-            self._conditions.append((values.columns, hashes, ignores_case))
+            self._conditions.append((values, hashes, ignores_case))
         entries_of_same_columns = [
             entry.id for entry in self._entries if entry.paths == values.columns and entry.ignores_case == ignores_case
         ]
@@ -118,12 +118,16 @@ class _BlocklistEditor:
         pending = self._pending
         links = [_no_links()]
         typed_paths = types_by_path({name: column for name, column in pending.columns.items() if column.type})
-        for paths, blocked, ignores_case in self._conditions:
+        for values, blocked, ignores_case in self._conditions:
+            paths = values.columns
             if not {*key, *paths} <= typed_paths.keys():
                 continue
             selection = {path: _select_path(path) for path in [*key, *paths]}
             for part in pending.parts():
                 rows = pending.scan(part).select(**selection).collect()
+                for wanted in values:  # hashing every row would take far longer
+                    texts = canonical_text(rows[wanted.name]).str.to_lowercase()
+                    rows = rows.filter(texts.is_in(wanted.str.to_lowercase().implode()))
                 condition_hashes = self._hashes_of(rows, paths, ignores_case=ignores_case)
                 matches = condition_hashes.is_in(blocked.implode()).fill_null(False)
                 key_hashes = self._hashes_of(rows.filter(matches), key)

@@ -20,7 +20,7 @@ LogSegment = dict[str, bytes]
 
 
 def download_segment(folder: StoragePath, log_files: list[StoragePath], version: int | None) -> LogSegment | None:
-    """The segment of a version, by default the latest of the listed `log_files`. None if one of its files is missing."""
+    """The segment of a version, by default the latest of the listed `log_files`. None if it lacks a file."""
     if version is None:
         version = max(delta_log.entry_versions(log_files), default=0)
     listed = set(log_files)
