@@ -5,6 +5,7 @@ import pytest
 import yaml
 from deltalake import DeltaTable
 
+from dataset_platform.config.project import ProjectConfig
 from dataset_platform.store.delta import delta_log
 from dataset_platform.store.ledger import ledger
 from dataset_platform.store.snapshot import Snapshot
@@ -37,7 +38,7 @@ def test_the_requests_of_a_load_do_not_grow_with_the_history(project, requests):
     listings = [request.path for request in requests if request.is_listing and "_delta_log" in request.path]
     assert listings and all("start-after" in path for path in listings)
 
-    folder = project.table_folder
+    folder = ProjectConfig(project.root).lake / "d"
     table = DeltaTable(folder.as_uri(), storage_options=folder.storage.deltalake_options())
     assert (table.version(), table.count()) == (20, 21)
     assert table.transaction_version(delta_log.APP_ID) == Snapshot(folder).ledger.state.pointer
@@ -49,7 +50,7 @@ def test_a_wrong_last_checkpoint_hides_no_version(project, requests, monkeypatch
     monkeypatch.setattr(ledger, "MIN_OBJECT_STORE_SEGMENT_ENTRIES", 2)
     for number in range(5):
         project.loads({f"{number}.csv": f"id\n{number}\n"})
-    folder = project.table_folder
+    folder = ProjectConfig(project.root).lake / "d"
     for text in (b'{"version": 2, "size": 1}', b'{"version": 3, "size": 1}', b'{"version": 99, "size": 1}', b"{"):
         (folder / delta_log.LOG_FOLDER / delta_log.LAST_CHECKPOINT).write_bytes(text)
         snapshot = Snapshot(folder)

@@ -35,7 +35,7 @@ WRITERS = {
     "csv": as_csv,
     "csv.gz": lambda rows: gzip.compress(as_csv(rows).encode()),
     "jsonl": lambda rows: "".join(json.dumps(row).replace("jo@", "jo\\u0040") + "\n" for row in rows),
-    "json": lambda rows: json.dumps({"people": rows}),
+    "json": lambda rows: json.dumps({"data": rows}),
     "xml": as_xml,
     "parquet": as_parquet,
 }
@@ -88,7 +88,7 @@ def test_only_the_files_with_the_person_or_their_key_are_searched_alone(project,
     ("settings", "suffix", "text", "where"),
     [
         ({}, "csv", f"Sent by {JO}\n\n{as_csv(people(5))}", WHERE),
-        ({}, "json", json.dumps({"sender": JO, "people": people(5)}), WHERE),
+        ({}, "json", json.dumps({"meta": {"sender": JO}, "data": people(5)}), WHERE),
         ({}, "xml", as_xml(people(5)).replace("<person>", f"<!-- {JO} --><person>", 1), WHERE),
         ({}, "csv", f"{as_csv(people(5))}7,{JO},Nice,ragged\n", WHERE),
         ({}, "csv", f"{as_csv(people(5))}seven,{JO},Nice\n", WHERE),
@@ -147,8 +147,9 @@ def test_a_quarantined_row_goes_whole_when_its_errors_lie_in_two_chunks(project,
     monkeypatch.setattr(copies, "QUARANTINE_CHUNK_ROWS", 3)
     columns = {"a": {"type": "long"}, "b": {"type": "long"}}
     project.declare(columns=columns, load={"on_invalid": "quarantine"})
-    rows = ['x,y,al@example.com,"say ""email"": \\"', f"x,y,{JO},", "x,y,bo@example.com,é", "1,2,cy@example.com,"]
-    project.load("\n".join(['a,b,email,"no""te"', *rows, ""]))
+    rows = ['x,y,al@example.com,"say ""email"": 1"', f"x,y,{JO},", "x,y,bo@example.com,é", "1,2,cy@example.com,"]
+    report = project.load("\n".join(['a,b,email,"no""te"', *rows, ""]))
+    assert report.rows.rejected == 3, report.files
     assert "1 from quarantine" in project.dataset.erase(WHERE).notes[0].message
     assert project.dataset.rejects().collect()["line"].to_list() == [2, 2, 4, 4]
     assert not project.holders_of(JO)
