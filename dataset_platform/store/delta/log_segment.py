@@ -26,7 +26,7 @@ def download_segment(folder: StoragePath, log_files: list[StoragePath], version:
     listed = set(log_files)
     versions = sorted({delta_log.version_of(path) for path in log_files}, reverse=True)
     start = next((at for at in versions if at <= version and delta_log.checkpoint_path(folder, at) in listed), -1)
-    if not versions or versions[-1] > max(start, 0):
+    if version not in versions or versions[-1] > max(start, 0):
         return None
     paths = [delta_log.entry_path(folder, at) for at in range(min(start + 1, version), version + 1)]
     if start >= 0:
