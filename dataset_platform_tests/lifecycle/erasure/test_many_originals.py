@@ -146,10 +146,10 @@ def test_an_original_that_changes_after_the_search_is_searched_again(project, mo
 def test_a_quarantined_row_goes_whole_when_its_errors_lie_in_two_chunks(project, monkeypatch):
     monkeypatch.setattr(copies, "QUARANTINE_CHUNK_ROWS", 3)
     columns = {"a": {"type": "long"}, "b": {"type": "long"}}
-    project.declare(columns=columns, load={"on_invalid": "quarantine"})
-    rows = ['x,y,al@example.com,"say ""email"": 1"', f"x,y,{JO},", "x,y,bo@example.com,é", "1,2,cy@example.com,"]
-    report = project.load("\n".join(['a,b,email,"no""te"', *rows, ""]))
+    project.declare(columns=columns, load={"on_invalid": "quarantine"}, source={"format": {"header_rows": 1}})
+    rows = ['x,y,al@example.com,"say ""email"": 1"', f"x,y,{JO},", "x,y,bo@example.com,é"]
+    report = project.load("\n".join(['a,b,email,"no""te"', "1,2,cy@example.com,", *rows, ""]))
     assert report.rows.rejected == 3, report.files
     assert "1 from quarantine" in project.dataset.erase(WHERE).notes[0].message
-    assert project.dataset.rejects().collect()["line"].to_list() == [2, 2, 4, 4]
+    assert project.dataset.rejects().collect()["line"].to_list() == [3, 3, 5, 5]
     assert not project.holders_of(JO)
