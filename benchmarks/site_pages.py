@@ -1,7 +1,8 @@
 """The site's pages in a large project against a small one: uv run benchmarks/site_pages.py
 
 The small project has 10 datasets and a table of 1,000 rows. The large one has 1,000 datasets and 10 million rows. A
-person with the role `view` asks a `dsp serve` on loopback for each page. CPU is the server's, for one request.
+person with the role `view` asks a `dsp serve` on loopback for each page. CPU is the server's for one request, with
+its share of the background sweep.
 """
 
 import argparse
@@ -34,21 +35,21 @@ PAGES = {
     "Catalog, by owner": "/?owner=team:sales",
     "Catalog, search": "/?q=amount",
     "Catalog, by rows": "/?sort=rows&desc=1",
+    "Catalog, by health": "/?status=success",
+    "Catalog, by last load": "/?sort=last_load&desc=1",
+    "Problems": "/problems",
     "Dataset": "/catalog/orders",
     **{tab.capitalize(): f"/catalog/orders/{tab}" for tab in ("columns", "rows", "quality", "history", "batches")},
     "Rows, last page": "/catalog/orders/rows?page={last}",
 }
 SCANS = {
-    "Catalog, by health": "/?status=success",
-    "Catalog, by last load": "/?sort=last_load&desc=1",
-    "Problems": "/problems",
     "History of all datasets": "/history",
     "Rows, filtered": "/catalog/orders/rows?column=country&operator=is&value=FR",
     "Rows, sorted": "/catalog/orders/rows?sort=amount&desc=1",
     "Rows, sorted, middle page": "/catalog/orders/rows?sort=amount&page={middle}",
     "Rows, sorted by text, last page": "/catalog/orders/rows?sort=note&page={last}",
 }
-"""These check every dataset's health or read every row, so they grow with the project and are only reported."""
+"""These read every run or every row, so they grow with the project and are only reported."""
 
 
 class Timing(NamedTuple):
@@ -89,8 +90,8 @@ def fill(root: Path, datasets: int, rows: int) -> None:
 def time_page(client: httpx.Client, process: psutil.Process, path: str, repeats: int) -> Timing:
     def get() -> float:
         started_at = time.perf_counter()
-        while "refresh" in client.get(path).raise_for_status().headers:  # the profile is being computed
-            pass
+        while "refresh" in client.get(path).raise_for_status().headers:  # a profile or the first sweep is under way
+            time.sleep(0.1)
         return (time.perf_counter() - started_at) * 1000
 
     first = get()
@@ -104,6 +105,8 @@ def measure(root: Path, rows: int, words: list[str]) -> dict[str, Timing]:
     timings = {}
     with serving(str(Path(sys.executable).with_name("dsp")), root) as (server, process):
         server.client.cookies.set(SESSION_COOKIE, token)
+        warm_up = time_page(server.client, process, "/problems", repeats=1).first / 1000
+        print(f"The health of all datasets is known {warm_up:.1f} s after the start.", flush=True)
         for name, path in (PAGES | SCANS).items():
             if not words or any(word in name for word in words):
                 address = path.format(middle=rows // 100, last=rows // 50)

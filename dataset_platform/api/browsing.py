@@ -3,11 +3,9 @@
 Nothing here decides who may see what. The caller passes only the datasets that its user may see.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import datetime
-from functools import lru_cache
 from threading import Lock
 from typing import Any
 from urllib.parse import quote
@@ -16,6 +14,8 @@ import polars as pl
 
 from dataset_platform.alerts.content import dagster_url
 from dataset_platform.api.caller import Caller
+from dataset_platform.api.project_cache import ProjectCache, consumers_by_input, reachable
+from dataset_platform.api.sweeper import CatalogSweeper
 from dataset_platform.catalog.cache import CatalogCache
 from dataset_platform.catalog.profile import Profile, profile_table, rows_fingerprint
 from dataset_platform.catalog.rows import FilterOperator, RowFilter, RowPage, read_rows
@@ -36,24 +36,26 @@ MAX_CACHED_PROFILES = 100
 
 
 class CatalogReader:
-    """What one server process remembers between requests. No result is older than the call that returns it."""
+    """What one server process remembers between requests."""
 
-    def __init__(self) -> None:
+    def __init__(self, projects: ProjectCache) -> None:
         self._cache = CatalogCache()
+        self.sweeper = CatalogSweeper(projects, self._cache)
         self._profiles: dict[str, tuple[str, Future[Profile]]] = {}
         self._profile_lock = Lock()
         self._profilers = ThreadPoolExecutor(2)
 
     def entries(self, datasets: Sequence[DatasetSpec]) -> list[dict[str, Any]]:
-        """The catalog entries, as `dsp list --json` has them. They are shared, so do not change them."""
+        """The catalog entries, as `dsp list --json` has them now. They are shared, so do not change them."""
         return self._cache.entries(datasets)
 
-    def search(self, datasets: Sequence[DatasetSpec], filters: CatalogFilter) -> list[DatasetSpec]:
-        return search_catalog(datasets, filters, lambda found: [table.text for table in self._cache.tables(found)])
+    def swept_entries(self, datasets: Sequence[DatasetSpec]) -> list[dict[str, Any]]:
+        """The entries as of the latest sweep, without a look at any file. Those that it has yet to read are missing."""
+        return self._cache.known_entries(datasets)
 
-    def row_counts(self, datasets: Sequence[DatasetSpec]) -> list[int | None]:
-        """None for a dataset without a table. It is cheaper than `entries`."""
-        return [table.rows for table in self._cache.tables(datasets)]
+    def search(self, datasets: Sequence[DatasetSpec], filters: CatalogFilter) -> list[DatasetSpec]:
+        """The tables' columns are those of the latest sweep."""
+        return search_catalog(datasets, filters, self._cache.known_text)
 
     def runs(
         self,
@@ -107,34 +109,21 @@ def described_columns(dataset: DatasetSpec, snapshot: Snapshot) -> Columns:
 
 
 def consumers(dataset: DatasetSpec) -> list[str]:
-    """The ids of the datasets that are built directly from this one."""
-    return _consumers_by_input(dataset.project).get(dataset.id.lower(), [])
+    """In lower case, the ids of the datasets that are built directly from this one."""
+    return consumers_by_input(dataset.project).get(dataset.id.lower(), [])
 
 
 def related_ids(dataset: DatasetSpec) -> set[str]:
     """In lower case, the datasets that its messages may name: those upstream, downstream or referred to by a check."""
-    by_input = _consumers_by_input(dataset.project)
-    downstream = [dataset.id.lower()]
-    for lower_id in downstream:  # the list grows during the loop
-        downstream += {name.lower() for name in by_input.get(lower_id, ())} - set(downstream)
+    downstream = reachable(consumers(dataset), consumers_by_input(dataset.project))
     referenced = (check.referenced_dataset.lower() for check in dataset.config.checks if check.references)
-    return {*downstream[1:], *referenced, *(upstream.id.lower() for upstream in dataset.upstream)}
+    return {*downstream, *referenced, *(upstream.id.lower() for upstream in dataset.upstream)}
 
 
-@lru_cache(maxsize=1)
-def _consumers_by_input(project: ProjectConfig) -> dict[str, list[str]]:
-    by_input = defaultdict(list)
-    for dataset_id, config in project.parsed_configs().items():
-        for lower_id in config.selections:
-            by_input[lower_id].append(dataset_id)
-    return dict(by_input)
-
-
-def problems_outside_entries(project: ProjectConfig, invalid_ids: Sequence[str], *, of_project: bool) -> list[Problem]:
-    """The problems that no catalog entry has: those of datasets with invalid YAML, and the project's own."""
+def problems_of_invalid(project: ProjectConfig, invalid_ids: Sequence[str]) -> list[Problem]:
+    """The problems of datasets with invalid YAML, which have no catalog entry."""
     finder = ProblemFinder(project)
-    problems = finder.project_level_problems() if of_project else []
-    return problems + [problem for dataset_id in invalid_ids for problem in finder.dataset_problems(dataset_id)]
+    return [problem for dataset_id in invalid_ids for problem in finder.dataset_problems(dataset_id)]
 
 
 def masking_jobs(project: ProjectConfig) -> dict[str, list[MaskingJob]]:

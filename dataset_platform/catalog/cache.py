@@ -1,13 +1,15 @@
-"""Keeps the datasets' catalog entries and runs in a server's memory, and never serves one that is out of date.
+"""Keeps the datasets' catalog entries and runs in a server's memory, and tells when one is out of date.
 
-Each use checks the files that an entry was made from, without opening them. What changes with time alone, such as a
-freshness check, gives the entry an expiry. What neither reveals, such as a running load, is never kept.
+A check looks at the files that an entry was made from, without opening them. What changes with time alone, such as a
+freshness check, gives the entry an expiry. What neither reveals, such as a running load, is read again.
 """
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +22,6 @@ from dataset_platform.catalog.status.finder import ProblemFinder
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
-from dataset_platform.schema.columns import Columns
 from dataset_platform.sources.derived.fingerprint import code_files
 from dataset_platform.storage.change_detector import ChangeDetector, folders_below
 from dataset_platform.storage.path import StoragePath
@@ -31,10 +32,11 @@ from dataset_platform.store.delta.delta_log import LOG_FOLDER
 from dataset_platform.store.heartbeats import heartbeat_path
 from dataset_platform.store.originals import ORIGINALS_FOLDER
 from dataset_platform.store.reports.report_store import REPORTS_FOLDER
-from dataset_platform.store.snapshot import table_to_read
 from dataset_platform.store.workspace import list_workspaces
 
 MAX_PARALLEL_REQUESTS = 16
+RECHECK_SECONDS = 60.0
+"""How often a sweep reads again what may change without a trace in the files, such as a source's retained WAL."""
 Result = TypeVar("Result")
 
 
@@ -44,20 +46,12 @@ class _CachedEntry:
 
     dataset: DatasetSpec
     entry: dict[str, Any]
-    detector: ChangeDetector
-    expires_at: float
-
-
-@dataclass
-class CachedTable:
-    """What searching and sorting need of a table. It depends only on the Delta log, so it is cheaper than an entry."""
-
-    dataset: DatasetSpec
-    columns: Columns
-    rows: int | None
     text: SearchText
     detector: ChangeDetector | None
-    """None if the table cannot be read."""
+    """None if the storage cannot be listed."""
+    read_at: float
+    expires_at: float
+    """0 if it may change at any time."""
 
 
 class CatalogCache:
@@ -65,19 +59,31 @@ class CatalogCache:
 
     def __init__(self) -> None:
         self._entries: dict[str, _CachedEntry] = {}
-        self._tables: dict[str, CachedTable] = {}
         self._runs: dict[StoragePath, tuple[pl.DataFrame, ChangeDetector]] = {}
 
-    def entries(self, datasets: Sequence[DatasetSpec]) -> list[dict[str, Any]]:
-        """What `describe_with_problems` would give now for each of these datasets, which are of one project."""
-        entries = _for_each(self._current, datasets)
+    def entries(
+        self, datasets: Sequence[DatasetSpec], finder: ProblemFinder | None = None, recheck_seconds: float = 0
+    ) -> list[dict[str, Any]]:
+        """What `describe_with_problems` would give now for each of these datasets, which are of one project.
+
+        An entry that may change at any time is kept for `recheck_seconds`, unless its files change.
+        """
+        entries = _for_each(lambda dataset: self._current(dataset, recheck_seconds), datasets)
         if all(entries):
             return [entry for entry in entries if entry]
-        finder = ProblemFinder(datasets[0].project)
+        finder = finder or ProblemFinder(datasets[0].project)
         return [entry or self._describe(dataset, finder) for dataset, entry in zip(datasets, entries, strict=True)]
 
-    def tables(self, datasets: Sequence[DatasetSpec]) -> list[CachedTable]:
-        return _for_each(self._table_of, datasets)
+    def known_entries(self, datasets: Sequence[DatasetSpec]) -> list[dict[str, Any]]:
+        """The entries as they were last read, unchecked. A dataset that has never been read is left out."""
+        return [cached.entry for dataset in datasets if (cached := self._entries.get(dataset.id))]
+
+    def known_text(self, dataset: DatasetSpec) -> SearchText:
+        """What a search looks at: today's YAML, and the table's columns as they were last read."""
+        cached = self._entries.get(dataset.id)
+        if cached and cached.dataset is dataset:
+            return cached.text
+        return _search_text(dataset, cached.entry) if cached else search_text(dataset, [])
 
     def runs(self, datasets: Sequence[DatasetSpec]) -> pl.DataFrame:
         """The runs of these datasets, newest first."""
@@ -86,9 +92,11 @@ class CatalogCache:
             return frames[0]
         return pl.concat([pl.DataFrame(schema=RUN_SCHEMA), *frames], rechunk=True).sort("id", descending=True)
 
-    def _current(self, dataset: DatasetSpec) -> dict[str, Any] | None:
+    def _current(self, dataset: DatasetSpec, recheck_seconds: float) -> dict[str, Any] | None:
         cached = self._entries.get(dataset.id)
-        if cached is None or time.time() >= cached.expires_at or cached.detector.has_changed():
+        if cached is None or time.time() >= (cached.expires_at or cached.read_at + recheck_seconds):
+            return None
+        if cached.detector and cached.detector.has_changed():
             return None
         if cached.dataset is not dataset:
             if not _has_same_settings(cached.dataset, dataset):
@@ -97,34 +105,18 @@ class CatalogCache:
         return cached.entry
 
     def _describe(self, dataset: DatasetSpec, finder: ProblemFinder) -> dict[str, Any]:
-        try:
+        read_at = time.time()
+        detector = None
+        expires_at = 0.0
+        with suppress(PlatformError, OSError, pl.exceptions.PolarsError):  # the entry says what cannot be read
             detector = ChangeDetector(_entry_paths(dataset, finder))
             expires_at = finder.next_change(dataset)
-        except (PlatformError, OSError, pl.exceptions.PolarsError):  # the entry says what cannot be read
-            return describe_with_problems(dataset, finder)
         entry = describe_with_problems(dataset, finder)
-        if not entry["error"] and not any(problem["kind"] == "unreadable" for problem in entry["problems"]):
-            self._entries[dataset.id] = _CachedEntry(dataset, entry, detector, expires_at)
+        if entry["error"] or any(problem["kind"] == "unreadable" for problem in entry["problems"]):
+            expires_at = 0
+        text = _search_text(dataset, entry)
+        self._entries[dataset.id] = _CachedEntry(dataset, entry, text, detector, read_at, expires_at)
         return entry
-
-    def _table_of(self, dataset: DatasetSpec) -> CachedTable:
-        cached = self._tables.get(dataset.id)
-        if cached and cached.detector and not cached.detector.has_changed():
-            if cached.dataset is dataset:
-                return cached
-            if _lakes(cached.dataset) == _lakes(dataset):
-                cached = replace(cached, dataset=dataset, text=search_text(dataset, cached.columns))
-                self._tables[dataset.id] = cached
-                return cached
-        try:
-            detector = ChangeDetector(lake / dataset.id / LOG_FOLDER for lake in _lakes(dataset))
-            table = table_to_read(dataset)
-            rows = table.row_count if table.version >= 0 else None
-        except (PlatformError, OSError):
-            return CachedTable(dataset, {}, None, search_text(dataset, {}), None)
-        cached = CachedTable(dataset, table.columns, rows, search_text(dataset, table.columns), detector)
-        self._tables[dataset.id] = cached
-        return cached
 
     def _runs_of(self, dataset: DatasetSpec) -> pl.DataFrame:
         folder = dataset.table_folder
@@ -136,6 +128,10 @@ class CatalogCache:
             if not is_starting or runs["finished_at"].has_nulls():
                 self._runs[folder] = runs, detector
         return runs
+
+
+def _search_text(dataset: DatasetSpec, entry: dict[str, Any]) -> SearchText:
+    return search_text(dataset, map(itemgetter("name", "label", "description"), entry["columns"]))
 
 
 def _for_each(function: Callable[[DatasetSpec], Result], datasets: Sequence[DatasetSpec]) -> list[Result]:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from dataset_platform.config.models.grants import NO_SPACE
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import PlatformError
-from dataset_platform.schema.columns import Columns
 from dataset_platform.store.snapshot import table_to_read
 
+ColumnTexts = tuple[str, str | None, str | None]
+"""A column's name, label and description."""
 ATTRIBUTES: dict[str, Callable[[DatasetSpec], Iterable[str | None]]] = {
     "space": lambda dataset: (dataset.space or NO_SPACE,),
     "owner": lambda dataset: (dataset.config.owner,),
@@ -49,16 +50,17 @@ class SearchText(NamedTuple):
     """The names and labels."""
 
 
-def search_text(dataset: DatasetSpec, stored_columns: Columns | None = None) -> SearchText:
+def search_text(dataset: DatasetSpec, stored_columns: Iterable[ColumnTexts] | None = None) -> SearchText:
     """Without `stored_columns` it opens the table. One that cannot be read is still found by its YAML."""
     if stored_columns is None:
         try:
-            stored_columns = table_to_read(dataset).columns
+            stored = table_to_read(dataset).columns.values()
+            stored_columns = [(column.name, column.label, column.description) for column in stored]
         except PlatformError:
-            stored_columns = {}
+            stored_columns = []
     config = dataset.config
     columns = [(name, column.label, column.description) for name, column in config.columns.items()]
-    columns += [(column.name, column.label, column.description) for column in stored_columns.values()]
+    columns += stored_columns
     texts = [dataset.id, config.name, config.external_label, config.description, *config.labels]
     texts += [text for column in columns for text in column]
     names = (text.casefold() for name, label, _ in columns for text in (name, label) if text)
@@ -66,9 +68,7 @@ def search_text(dataset: DatasetSpec, stored_columns: Columns | None = None) -> 
 
 
 def search_catalog(
-    datasets: Iterable[DatasetSpec],
-    query: CatalogFilter,
-    texts_of: Callable[[list[DatasetSpec]], Iterable[SearchText]] = lambda datasets: map(search_text, datasets),
+    datasets: Iterable[DatasetSpec], query: CatalogFilter, text_of: Callable[[DatasetSpec], SearchText] = search_text
 ) -> list[DatasetSpec]:
     """The datasets that match. Only a search for words or a column asks for their texts, and so reads tables."""
     found = list(datasets)
@@ -83,7 +83,7 @@ def search_catalog(
         return found
     return [
         dataset
-        for dataset, searched in zip(found, texts_of(found), strict=True)
+        for dataset, searched in zip(found, map(text_of, found), strict=True)
         if all(map(searched.text.__contains__, words)) and (not column or column in searched.columns)
     ]
 

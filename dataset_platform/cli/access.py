@@ -12,7 +12,6 @@ import typer
 from dataset_platform import api
 from dataset_platform.cli.options import AsJson, Id, Ids, command_group, named_or_all, project_of
 from dataset_platform.cli.output import cell_text, echo, exit_with, print_json, print_table, terminal_user
-from dataset_platform.config.models.grants import RoleGrant
 from dataset_platform.config.models.modes import LOAD_MODES, ModeName
 from dataset_platform.errors import ConfigError
 from dataset_platform.text import counted, did_you_mean
@@ -248,6 +247,8 @@ def _describe_entry(section: str, entry: dict[str, Any]) -> str:
     if section == "sinks":
         return f"{entry['dataset']} may be pushed into {entry['connection']}"
     if section == "roles":
+        from dataset_platform.config.models.grants import RoleGrant
+
         return "; ".join(RoleGrant(**{key: value for key, value in entry.items() if value}).meanings())
     return f"space {entry['space']} may not publish through {' or '.join(entry['through'])}"
 

@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.config import LOGGING_CONFIG
 
 from dataset_platform import log
+from dataset_platform.api.browsing import CatalogReader
 from dataset_platform.api.key_usage import UsageCounter
 from dataset_platform.api.keys import SECRET_PATTERN
 from dataset_platform.api.project_cache import ProjectCache
@@ -59,6 +60,7 @@ def create_app(root: Path) -> FastAPI:
     app.state.root = root
     app.state.environment = chosen_environment(root)
     app.state.projects = ProjectCache(root, app.state.environment)
+    app.state.catalog_reader = CatalogReader(app.state.projects)
     app.state.usage_counter = UsageCounter()
     app.state.limits = ServerLimits()
     add_error_handlers(app)
@@ -75,6 +77,7 @@ def create_app(root: Path) -> FastAPI:
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     yield
     app.state.usage_counter.save()
+    app.state.catalog_reader.sweeper.stop()
 
 
 def _privacy_headers(app: ASGIApp) -> ASGIApp:
@@ -135,7 +138,9 @@ def app_from_environment() -> FastAPI:
     """The app of one worker process."""
     log.configure()
     logging.getLogger("uvicorn.access").addFilter(_redact_access_log)
-    return create_app(Path(os.environ["DSP_PROJECT"]))
+    app = create_app(Path(os.environ["DSP_PROJECT"]))
+    app.state.catalog_reader.sweeper.start()
+    return app
 
 
 def _redact_access_log(record: logging.LogRecord) -> bool:

@@ -134,9 +134,10 @@ def request_project(request: Request) -> ProjectConfig:
 def _open_project(request: Request) -> ProjectConfig:
     """Requests that only read share one configuration. One that may change something gets its own."""
     state = request.app.state
-    return (
-        state.projects.current() if request.method in ("GET", "HEAD") else ProjectConfig(state.root, state.environment)
-    )
+    if request.method not in ("GET", "HEAD"):
+        return ProjectConfig(state.root, state.environment)
+    project: ProjectConfig = state.projects.current(getattr(request.state, "shown_ids", None))
+    return project
 
 
 def public_url(request: Request) -> str:

@@ -116,9 +116,6 @@ class History(BaseModel):
 
 
 async def catalog_reader(request: Request) -> CatalogReader:
-    """The process's one reader. It is made on the event loop, so two requests cannot both make it."""
-    if not hasattr(request.app.state, "catalog_reader"):
-        request.app.state.catalog_reader = CatalogReader()
     reader: CatalogReader = request.app.state.catalog_reader
     return reader
 

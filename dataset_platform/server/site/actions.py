@@ -14,7 +14,7 @@ from dataset_platform.config.models.fields import format_duration
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import AdviceWording, PlatformError
 from dataset_platform.server.site.browsing import name_filter
-from dataset_platform.server.site.rendering import redirect, render
+from dataset_platform.server.site.rendering import mark_change, redirect, render
 from dataset_platform.server.site.viewer import LoggedIn, Viewer
 from dataset_platform.store.snapshot import Snapshot
 from dataset_platform.text import counted
@@ -135,6 +135,8 @@ def progress(request: Request, viewer: LoggedIn, question_id: str) -> Response:
     response = render(request, "action_progress.html", record=record, dataset=dataset)
     if record.status == "running":
         response.headers["Refresh"] = str(_RELOAD_SECONDS)
+    else:
+        mark_change(request, response)
     return response
 
 

@@ -33,6 +33,7 @@ from dataset_platform.server.site import (
     sharing,
     upload,
 )
+from dataset_platform.server.site.browsing import narrow_checks
 from dataset_platform.server.site.rendering import render, url
 from dataset_platform.server.site.viewer import Forbidden, find_viewer, require_viewer
 
@@ -48,8 +49,11 @@ class _PageError(Exception):
 
 def add_site(app: FastAPI) -> None:
     checks = [Depends(_errors_as_pages), Depends(_refuse_other_hosts), Depends(_refuse_other_sites)]
-    for routes in (catalog, dataset, rows, history, actions, sharing, inbox, quarantine):
-        app.include_router(routes.router, dependencies=[*checks, Depends(require_viewer)], include_in_schema=False)
+    with_login = [*checks, Depends(require_viewer)]
+    for routes in (catalog, dataset, rows, history):
+        app.include_router(routes.router, dependencies=[Depends(narrow_checks), *with_login], include_in_schema=False)
+    for routes in (actions, sharing, inbox, quarantine):
+        app.include_router(routes.router, dependencies=with_login, include_in_schema=False)
     for routes in (login, upload):
         app.include_router(routes.router, dependencies=checks, include_in_schema=False)
     app.mount("/static", _StaticFiles(packages=[("dataset_platform.server.site", "static")]))

@@ -17,8 +17,25 @@ from dataset_platform.server.site.viewer import Viewer
 from dataset_platform.server.site.wording import plain_message
 from dataset_platform.store.reports.report import Message
 
+RELOAD_SECONDS = 3
 Reader = Annotated[browsing.CatalogReader, Depends(catalog_reader)]
 PageNumber = Annotated[int, Query(ge=1, le=10**12)]
+
+
+async def narrow_checks(request: Request) -> None:
+    """Of the datasets' YAML, the request checks only that of its own. A page that shows others calls `rechecked`."""
+    dataset_id = request.path_params.get("dataset_id")
+    request.state.shown_ids = [dataset_id] if dataset_id else []
+
+
+def rechecked(request: Request, viewer: Viewer, dataset_ids: Iterable[str] | None = None) -> Viewer:
+    """The same viewer, unless the YAML of one of these datasets has changed. By default it checks all."""
+    project = request.app.state.projects.current(dataset_ids)
+    if project is not viewer.project:
+        viewer = Viewer(viewer.person, project)
+        request.state.project = project
+        request.state.viewer = viewer
+    return viewer
 
 
 def paged(total: int, page: int, size: int) -> tuple[int, int, int]:

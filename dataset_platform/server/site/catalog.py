@@ -13,11 +13,22 @@ from dataset_platform.api import browsing
 from dataset_platform.catalog.search import ATTRIBUTES, CatalogFilter, search_catalog, sorted_entries
 from dataset_platform.config.access.roles import Person
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
-from dataset_platform.server.site.browsing import PageNumber, Reader, name_filter, paged, plain_text
-from dataset_platform.server.site.rendering import render
+from dataset_platform.server.site.browsing import (
+    RELOAD_SECONDS,
+    PageNumber,
+    Reader,
+    name_filter,
+    paged,
+    plain_text,
+    rechecked,
+)
+from dataset_platform.server.site.rendering import last_change, render
 from dataset_platform.server.site.viewer import LoggedIn, Viewer
 
 PAGE_SIZE = 25
+SWEEP_WAIT_SECONDS = 1.0
+_TABLE_FACTS = ("status", "rows", "last_load")
+_WORST_FIRST = ("failure", "stale", "warning", "cancelled", "running", "success", None)
 _INVALID_SETTINGS = "Its settings, or those of a dataset that it is built from, have a mistake."
 
 router = APIRouter()
@@ -36,7 +47,7 @@ class CatalogQuery(BaseModel):
     connector: str = ""
     connection: str = ""
     status: Literal["", "success", "warning", "stale", "failure", "running", "cancelled", "none"] = ""
-    sort: Literal["id", "name", "space", "owner", "rows", "last_load"] = "name"
+    sort: Literal["id", "name", "space", "owner", "status", "rows", "last_load"] = "name"
     desc: bool = False
     page: int = Field(1, ge=1)
 
@@ -48,6 +59,8 @@ class _Listing:
     viewable: list[DatasetSpec]
     closed: list[DatasetSpec]
     """Those that they can find but not open."""
+    invalid_ids: list[str]
+    """Those that they could open if the YAML had no mistake."""
     cards: dict[str, dict[str, Any]]
     """By id, what may be shown of both kinds."""
     choices: dict[str, list[str]]
@@ -58,36 +71,67 @@ class _Listing:
 def catalog(
     request: Request, viewer: LoggedIn, reader: Reader, query: Annotated[CatalogQuery, Query()]
 ) -> HTMLResponse:
-    """Only the datasets on the page are checked for changes, unless the filters or the order depend on the tables."""
+    """The filters and the order go by the latest sweep. The datasets on the page are checked for changes."""
+    needs_tables = bool(query.q or query.column or query.status or query.sort in _TABLE_FACTS)
+    is_complete = _catch_up(request, viewer, reader, SWEEP_WAIT_SECONDS if needs_tables else 0) or not needs_tables
+    ids = _matching_ids(viewer, reader, query)
+    page, pages, skip = paged(len(ids), query.page, PAGE_SIZE)
+    if (current := rechecked(request, viewer, ids[skip : skip + PAGE_SIZE])) is not viewer:
+        viewer = current
+        ids = _matching_ids(viewer, reader, query)
+        page, pages, skip = paged(len(ids), query.page, PAGE_SIZE)
+    shown = ids[skip : skip + PAGE_SIZE]
     listing = _listing(viewer.project, viewer.person)
-    filters = CatalogFilter(query.q, query.column.strip(), **query.model_dump(include=set(ATTRIBUTES)))
-    found = {dataset.id: dataset for dataset in reader.search(listing.viewable, filters)}
-    if query.status or query.sort == "last_load":
-        entries = reader.entries(list(found.values()))
-        entries = [entry for entry in entries if query.status in ("", entry["status"] or "none")]
-    elif query.sort == "rows":
-        row_counts = reader.row_counts(list(found.values()))
-        entries = [{"id": dataset_id, "rows": rows} for dataset_id, rows in zip(found, row_counts, strict=True)]
-    else:
-        entries = [listing.cards[dataset_id] for dataset_id in found]
-    if not query.status:
-        entries += _closed_cards(listing, filters)
-    page, pages, skip = paged(len(entries), query.page, PAGE_SIZE)
-    shown = [entry["id"] for entry in sorted_entries(entries, query.sort, descending=query.desc)[skip:][:PAGE_SIZE]]
-    current = {entry["id"]: entry for entry in reader.entries([found[name] for name in shown if name in found])}
-    return render(
+    entries = reader.entries([viewer.project.dataset(name) for name in shown if viewer.may("view", name)])
+    by_id = {entry["id"]: entry for entry in entries}
+    return _render_list(
         request,
         "catalog.html",
+        is_complete=is_complete,
         query=query,
-        entries=[current.get(name, listing.cards[name]) for name in shown],
-        total=len(entries),
+        entries=[by_id.get(name, listing.cards[name]) for name in shown],
+        total=len(ids),
         page=page,
         pages=pages,
         choices=listing.choices,
     )
 
 
-@lru_cache(maxsize=16)
+def _catch_up(request: Request, viewer: Viewer, reader: browsing.CatalogReader, timeout: float) -> bool:
+    return reader.sweeper.catch_up(viewer.project, last_change(request), timeout)
+
+
+def _render_list(request: Request, template: str, *, is_complete: bool, **context: Any) -> HTMLResponse:
+    """While the first sweep is under way, the page says so, shows what is known, and reloads itself."""
+    response = render(request, template, is_complete=is_complete, **context)
+    if not is_complete:
+        response.headers["Refresh"] = str(RELOAD_SECONDS)
+    return response
+
+
+def _matching_ids(viewer: Viewer, reader: browsing.CatalogReader, query: CatalogQuery) -> list[str]:
+    """The datasets of all pages, in their order."""
+    listing = _listing(viewer.project, viewer.person)
+    filters = CatalogFilter(query.q, query.column.strip(), **query.model_dump(include=set(ATTRIBUTES)))
+    found = reader.search(listing.viewable, filters)
+    swept = {}
+    if query.status or query.sort in _TABLE_FACTS:
+        swept = {entry["id"]: entry for entry in reader.swept_entries(found)}
+    if query.status:
+        ids = [name for name, entry in swept.items() if query.status == (entry["status"] or "none")]
+    else:
+        ids = [dataset.id for dataset in found] + [card["id"] for card in _closed_cards(listing, filters)]
+    if query.sort == "status":
+        ranks = {name: _WORST_FIRST.index(entry["status"]) for name, entry in swept.items()}
+        entries = [{"id": name, "status": ranks.get(name)} for name in ids]
+    elif query.sort in _TABLE_FACTS:
+        entries = [swept.get(name) or listing.cards[name] for name in ids]
+    else:
+        entries = [listing.cards[name] for name in ids]
+    return [entry["id"] for entry in sorted_entries(entries, query.sort, descending=query.desc)]
+
+
+@lru_cache(maxsize=64)
 def _listing(project: ProjectConfig, person: Person) -> _Listing:
     """A `ProjectConfig` never changes: after an edit of the YAML or of the roles, requests get a new one."""
     viewer = Viewer(person, project)
@@ -109,7 +153,9 @@ def _listing(project: ProjectConfig, person: Person) -> _Listing:
         name: sorted({value for dataset in viewable for value in values_of(dataset) if value}, key=str.casefold)
         for name, values_of in ATTRIBUTES.items()
     }
-    return _Listing(viewable, [dataset for dataset in findable if not viewer.may("view", dataset)], cards, choices)
+    closed = [dataset for dataset in findable if not viewer.may("view", dataset)]
+    invalid_ids = [name for name in project.ids if name not in cards and viewer.may("view", name)]
+    return _Listing(viewable, closed, invalid_ids, cards, choices)
 
 
 def _closed_cards(listing: _Listing, filters: CatalogFilter) -> list[dict[str, Any]]:
@@ -128,34 +174,45 @@ def _closed_cards(listing: _Listing, filters: CatalogFilter) -> list[dict[str, A
 def problems(
     request: Request, viewer: LoggedIn, reader: Reader, kind: str = "", dataset: str = "", page: PageNumber = 1
 ) -> HTMLResponse:
-    datasets = [viewer.dataset(dataset)] if dataset else viewer.datasets("view")
-    entries = reader.entries(datasets)
-    found = [] if dataset else _problems_outside_entries(viewer, datasets)
+    """Those of one dataset are current. Those of all are of the latest sweep."""
+    is_complete = bool(dataset) or _catch_up(request, viewer, reader, SWEEP_WAIT_SECONDS)
+    context = _problems_page(viewer, reader, dataset, kind, page)
+    shown_ids = [dataset, *(problem["dataset"] for problem in context["problems"] if problem["dataset"])]
+    if (current := rechecked(request, viewer, shown_ids)) is not viewer:
+        context = _problems_page(current, reader, dataset, kind, page)
+    return _render_list(request, "problems.html", is_complete=is_complete, **context)
+
+
+def _problems_page(
+    viewer: Viewer, reader: browsing.CatalogReader, dataset_id: str, kind: str, page: int
+) -> dict[str, Any]:
+    listing = _listing(viewer.project, viewer.person)
+    if dataset_id:
+        entries = reader.entries([viewer.dataset(dataset_id)])
+        found = []
+    else:
+        entries = reader.swept_entries(listing.viewable)
+        found = _problems_outside_entries(viewer, reader, listing.invalid_ids)
     found += [problem for entry in entries for problem in entry["problems"]]
     kinds = Counter(problem["kind"] for problem in found)
     found = [problem for problem in found if kind in ("", problem["kind"])]
     found.sort(key=lambda problem: problem["is_pending"])
     page, pages, skip = paged(len(found), page, PAGE_SIZE)
-    by_id = {spec.id: spec for spec in datasets}
-    return render(
-        request,
-        "problems.html",
-        problems=[
-            shown_problem(viewer, by_id.get(problem["dataset"]), problem) for problem in found[skip : skip + PAGE_SIZE]
-        ],
-        statuses=Counter(entry["status"] for entry in entries),
-        kinds=kinds,
-        kind=kind,
-        page=page,
-        pages=pages,
-    )
+    shown = []
+    for problem in found[skip : skip + PAGE_SIZE]:
+        dataset = viewer.project.dataset(problem["dataset"]) if problem["dataset"] in listing.cards else None
+        shown.append(shown_problem(viewer, dataset, problem))
+    statuses = Counter(entry["status"] for entry in entries)
+    return {"problems": shown, "statuses": statuses, "kinds": kinds, "kind": kind, "page": page, "pages": pages}
 
 
-def _problems_outside_entries(viewer: Viewer, valid: list[DatasetSpec]) -> list[dict[str, Any]]:
-    valid_ids = {dataset.id for dataset in valid}
-    invalid_ids = [name for name in viewer.project.ids if name not in valid_ids and viewer.may("view", name)]
-    found = browsing.problems_outside_entries(viewer.project, invalid_ids, of_project=viewer.is_admin)
-    if not viewer.is_admin:  # the mistakes may be those of a hidden input, which only valid YAML would tell
+def _problems_outside_entries(
+    viewer: Viewer, reader: browsing.CatalogReader, invalid_ids: list[str]
+) -> list[dict[str, Any]]:
+    found = browsing.problems_of_invalid(viewer.project, invalid_ids)
+    if viewer.is_admin:
+        found = reader.sweeper.project_problems + found
+    else:  # the mistakes may be those of a hidden input, which only valid YAML would tell
         found = [
             replace(problem, message=_INVALID_SETTINGS, since=None)
             for problem in found

@@ -15,7 +15,7 @@ from dataset_platform.config.models.connections.databases import SqlConnection, 
 from dataset_platform.config.project import DatasetSpec, InvalidConfig
 from dataset_platform.server.auth import public_url
 from dataset_platform.server.odata.edm import entity_set_name
-from dataset_platform.server.site.browsing import PageNumber, Reader, paged, render_dataset, yaml_lines
+from dataset_platform.server.site.browsing import RELOAD_SECONDS, PageNumber, Reader, paged, render_dataset, yaml_lines
 from dataset_platform.server.site.catalog import shown_problem
 from dataset_platform.server.site.viewer import LoggedIn, Viewer
 
@@ -23,7 +23,6 @@ MAX_PROBLEMS_SHOWN = 5
 COLUMNS_PER_PAGE = 100
 MAX_TREND_POINTS = 60
 PROFILE_WAIT_SECONDS = 2.0
-RELOAD_SECONDS = 3
 
 router = APIRouter(prefix="/catalog/{dataset_id}")
 

@@ -13,7 +13,15 @@ from pydantic import BaseModel, Field
 from dataset_platform import api
 from dataset_platform.api import browsing
 from dataset_platform.config.project import DatasetSpec
-from dataset_platform.server.site.browsing import PageNumber, Reader, name_filter, paged, plain_text, render_dataset
+from dataset_platform.server.site.browsing import (
+    PageNumber,
+    Reader,
+    name_filter,
+    paged,
+    plain_text,
+    rechecked,
+    render_dataset,
+)
 from dataset_platform.server.site.rendering import render
 from dataset_platform.server.site.viewer import LoggedIn, Viewer
 from dataset_platform.store.reports.report import Message, Report, ReportStatus
@@ -37,6 +45,7 @@ class HistoryQuery(BaseModel):
 def history(
     request: Request, viewer: LoggedIn, reader: Reader, query: Annotated[HistoryQuery, Query()]
 ) -> HTMLResponse:
+    viewer = rechecked(request, viewer)
     return render(request, "history.html", **_runs(viewer, reader, viewer.datasets("view"), query))
 
 
@@ -75,7 +84,8 @@ def report(request: Request, viewer: LoggedIn, dataset_id: str, load_id: str, pa
     if found is None:
         raise HTTPException(404, "This dataset has no such run.")
     may_see_values = viewer.may("view_sensitive", dataset)
-    safe_names = name_filter(viewer, dataset, _former_inputs(viewer, found))
+    former_inputs = _former_inputs(viewer, found)
+    safe_names = name_filter(rechecked(request, viewer, former_inputs), dataset, former_inputs)
 
     def text_of(message: Message) -> str:
         return safe_names(message.message if may_see_values else message.without_values)

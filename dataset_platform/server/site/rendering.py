@@ -1,5 +1,7 @@
 """Turns templates into pages, and ends a form with a redirect and a message."""
 
+import re
+import time
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from typing import Any, Literal
@@ -17,6 +19,7 @@ MessageKind = Literal["good", "warning", "bad"]
 MAX_MESSAGE_LENGTH = 300
 """Percent-encoded, it still fits into a cookie."""
 _MESSAGE_COOKIE = "dsp_message"
+_CHANGE_COOKIE = "dsp_changed_at"
 _PAGE_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
@@ -48,6 +51,17 @@ def redirect(request: Request, path: str, message: str | None = None, kind: Mess
         value = quote(f"{kind}:{message[:MAX_MESSAGE_LENGTH]}")
         set_cookie(request, response, _MESSAGE_COOKIE, value, timedelta(minutes=1))
     return response
+
+
+def mark_change(request: Request, response: Response) -> None:
+    """Call it when an action has ended. The person's next lists then show its result, in any server process."""
+    set_cookie(request, response, _CHANGE_COOKIE, str(time.time_ns()), timedelta(minutes=5))
+
+
+def last_change(request: Request) -> float:
+    """The time of the person's latest `mark_change`, or 0."""
+    nanoseconds = request.cookies.get(_CHANGE_COOKIE, "")
+    return int(nanoseconds) / 1e9 if re.fullmatch("[0-9]{1,20}", nanoseconds) else 0
 
 
 def set_cookie(request: Request, response: Response, name: str, value: str, lifetime: timedelta) -> None:

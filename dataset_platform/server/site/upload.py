@@ -21,7 +21,7 @@ from dataset_platform.server.api.multipart import receive_files
 from dataset_platform.server.errors import server_log
 from dataset_platform.server.limits import HEAVY_WORK, limits_of
 from dataset_platform.server.site.browsing import name_filter
-from dataset_platform.server.site.rendering import delete_cookie, redirect, render, set_cookie
+from dataset_platform.server.site.rendering import delete_cookie, mark_change, redirect, render, set_cookie
 from dataset_platform.server.site.senders import KEY_COOKIE, authorize, find_principal
 from dataset_platform.server.site.viewer import MaybeLoggedIn, Viewer, find_viewer
 from dataset_platform.server.site.wording import plain_message, plain_reason
@@ -352,7 +352,7 @@ def _receipt_page(request: Request, opened: _Opened, receipt: Receipt) -> Respon
         messages = file.errors or (file.notes if file.status != "loaded" else [])
         files.append((file, [opened.words(message, headers).removeprefix(f"{file.name}, ") for message in messages]))
     errors = [opened.words(Message.plain(error.without_values), {}) for error in report.errors]
-    return render(
+    response = render(
         request,
         "upload_receipt.html",
         **vars(opened),
@@ -362,3 +362,5 @@ def _receipt_page(request: Request, opened: _Opened, receipt: Receipt) -> Respon
         mode=LOAD_MODES[report.mode],
         path=review_path(opened.upload),
     )
+    mark_change(request, response)
+    return response
