@@ -21,7 +21,7 @@ def counted(number: int, noun: str) -> str:
     """The number with the noun in singular or plural: "1 row", "2 batches"."""
     if number == 1:
         return f"1 {noun}"
-    return f"{number:,} {noun}es" if noun.endswith("h") else f"{number:,} {noun}s"
+    return f"{number:,} {noun}es" if noun.endswith(("ch", "sh")) else f"{number:,} {noun}s"
 
 
 def short_list(items: Iterable[object], limit: int = 10) -> str:

@@ -3,7 +3,7 @@
 Nothing here decides who may see what. The caller passes only the datasets that its user may see.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import datetime
 from threading import Lock
@@ -49,11 +49,11 @@ class CatalogReader:
         """The catalog entries, as `dsp list --json` has them now. They are shared, so do not change them."""
         return self._cache.entries(datasets)
 
-    def swept_entries(self, datasets: Sequence[DatasetSpec]) -> list[dict[str, Any]]:
+    def swept_entries(self, datasets: Iterable[DatasetSpec]) -> list[dict[str, Any]]:
         """The entries as of the latest sweep, without a look at any file. Those that it has yet to read are missing."""
         return self._cache.known_entries(datasets)
 
-    def search(self, datasets: Sequence[DatasetSpec], filters: CatalogFilter) -> list[DatasetSpec]:
+    def search(self, datasets: Iterable[DatasetSpec], filters: CatalogFilter) -> list[DatasetSpec]:
         """The tables' columns are those of the latest sweep."""
         return search_catalog(datasets, filters, self._cache.known_text)
 
@@ -65,7 +65,8 @@ class CatalogReader:
         until: datetime | None = None,
     ) -> pl.DataFrame:
         """One row for each run that matches, newest first, without any cell value."""
-        return search_runs(self._cache.runs(datasets), words, since, until)
+        names = {dataset.id: dataset.config.name for dataset in datasets if words and dataset.config.name}
+        return search_runs(self._cache.runs(datasets), words, since, until, names)
 
     def profile(self, dataset: DatasetSpec, snapshot: Snapshot, caller: Caller, wait_seconds: float) -> Profile | None:
         """The profile, or None while a thread is still computing it. For a sensitive dataset it is audited."""

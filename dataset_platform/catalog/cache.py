@@ -5,7 +5,7 @@ freshness check, gives the entry an expiry. What neither reveals, such as a runn
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ class CatalogCache:
         finder = finder or ProblemFinder(datasets[0].project)
         return [entry or self._describe(dataset, finder) for dataset, entry in zip(datasets, entries, strict=True)]
 
-    def known_entries(self, datasets: Sequence[DatasetSpec]) -> list[dict[str, Any]]:
+    def known_entries(self, datasets: Iterable[DatasetSpec]) -> list[dict[str, Any]]:
         """The entries as they were last read, unchecked. A dataset that has never been read is left out."""
         return [cached.entry for dataset in datasets if (cached := self._entries.get(dataset.id))]
 

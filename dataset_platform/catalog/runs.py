@@ -51,10 +51,16 @@ def read_runs(dataset: DatasetSpec, known: pl.DataFrame | None = None) -> pl.Dat
     return pl.concat(parts).sort("id", descending=True).rechunk()
 
 
-def search_runs(runs: pl.DataFrame, words: str, since: datetime | None, until: datetime | None) -> pl.DataFrame:
-    """Each word is part of the run's id, dataset, action, mode, a file's name or who started it, in any letter case."""
+def search_runs(
+    runs: pl.DataFrame, words: str, since: datetime | None, until: datetime | None, names: dict[str, str]
+) -> pl.DataFrame:
+    """Each word is part of the run's id, dataset, action, mode, a file's name or who started it, in any letter case.
+
+    `names` has the datasets' names by their ids. A run is found by either.
+    """
+    name = pl.col("dataset").replace(names)
     text = pl.concat_str(
-        "id", "dataset", "action", "mode", "via", "by", pl.col("files").list.join("\n"), separator="\n"
+        "id", "dataset", name, "action", "mode", "via", "by", pl.col("files").list.join("\n"), separator="\n"
     )
     conditions = [text.str.to_lowercase().str.contains(word, literal=True) for word in words.lower().split()]
     if since:

@@ -16,8 +16,17 @@ from dataset_platform.server.site.rendering import render
 from dataset_platform.server.site.viewer import Viewer
 from dataset_platform.server.site.wording import plain_message
 from dataset_platform.store.reports.report import Message
+from dataset_platform.text import counted
 
 RELOAD_SECONDS = 3
+_UNITS = {"h": "hour", "d": "day", "w": "week", "y": "year"}
+_CHECK_REWORDINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"^The (?:table|load)[:,] (\w)": lambda match: match[1].upper(),
+    r", which (?:fails|passes) check \w+": "",
+    r"the (\d+)([hdwy]) of check \w+": lambda match: f"the limit of {counted(int(match[1]), _UNITS[match[2]])}",
+    r"the (\S+) of check \w+": r"the limit of \1",
+    r"\b(passes|for|failed) check \w+": r"\1 the check",
+}
 Reader = Annotated[browsing.CatalogReader, Depends(catalog_reader)]
 PageNumber = Annotated[int, Query(ge=1, le=10**12)]
 
@@ -64,6 +73,14 @@ def plain_text(text: str, file_name: str | None = None) -> str:
         text = re.sub(f"{start}, ([a-z])", lambda match: match[1].upper(), text)
         text = re.sub(f"{start}: ", "This file: ", text)
     return "\n".join(plain_message(Message.plain(line), {}) for line in text.splitlines())
+
+
+def plain_check_text(text: str) -> str:
+    """A check's stored message, for a place that names the check already."""
+    parts = re.split(r'("(?:[^"\\]|\\.)*")', text)  # what it quotes stays as it is
+    for pattern, words in _CHECK_REWORDINGS.items():
+        parts[::2] = [re.sub(pattern, words, part) for part in parts[::2]]
+    return "".join(parts)
 
 
 def render_dataset(

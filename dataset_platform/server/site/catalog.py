@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from dataset_platform.api import browsing
 from dataset_platform.catalog.search import ATTRIBUTES, CatalogFilter, search_catalog, sorted_entries
 from dataset_platform.config.access.roles import Person
+from dataset_platform.config.models.checks import expand_checks
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.server.site.browsing import (
     RELOAD_SECONDS,
@@ -19,6 +20,7 @@ from dataset_platform.server.site.browsing import (
     Reader,
     name_filter,
     paged,
+    plain_check_text,
     plain_text,
     rechecked,
 )
@@ -56,13 +58,13 @@ class CatalogQuery(BaseModel):
 class _Listing:
     """What the catalog knows from the YAML alone, for the holders of some roles."""
 
-    viewable: list[DatasetSpec]
+    viewable: dict[str, DatasetSpec]
     closed: list[DatasetSpec]
     """Those that they can find but not open."""
     invalid_ids: list[str]
     """Those that they could open if the YAML had no mistake."""
     cards: dict[str, dict[str, Any]]
-    """By id, what may be shown of both kinds."""
+    """By id, what may be shown of all three kinds."""
     choices: dict[str, list[str]]
     """For each filter, the values that the viewable datasets have."""
 
@@ -82,7 +84,7 @@ def catalog(
         page, pages, skip = paged(len(ids), query.page, PAGE_SIZE)
     shown = ids[skip : skip + PAGE_SIZE]
     listing = _listing(viewer.project, viewer.person)
-    entries = reader.entries([viewer.project.dataset(name) for name in shown if viewer.may("view", name)])
+    entries = reader.entries([listing.viewable[name] for name in shown if name in listing.viewable])
     by_id = {entry["id"]: entry for entry in entries}
     return _render_list(
         request,
@@ -113,7 +115,7 @@ def _matching_ids(viewer: Viewer, reader: browsing.CatalogReader, query: Catalog
     """The datasets of all pages, in their order."""
     listing = _listing(viewer.project, viewer.person)
     filters = CatalogFilter(query.q, query.column.strip(), **query.model_dump(include=set(ATTRIBUTES)))
-    found = reader.search(listing.viewable, filters)
+    found = reader.search(listing.viewable.values(), filters)
     swept = {}
     if query.status or query.sort in _TABLE_FACTS:
         swept = {entry["id"]: entry for entry in reader.swept_entries(found)}
@@ -121,8 +123,11 @@ def _matching_ids(viewer: Viewer, reader: browsing.CatalogReader, query: Catalog
         ids = [name for name, entry in swept.items() if query.status == (entry["status"] or "none")]
     else:
         ids = [dataset.id for dataset in found] + [card["id"] for card in _closed_cards(listing, filters)]
+    if query.status in ("", "failure") and _uses_only(filters, "words"):  # only their ids are known
+        ids += [name for name in listing.invalid_ids if all(word in name.lower() for word in query.q.lower().split())]
     if query.sort == "status":
-        ranks = {name: _WORST_FIRST.index(entry["status"]) for name, entry in swept.items()}
+        ranks = dict.fromkeys(listing.invalid_ids, 0)
+        ranks |= {name: _WORST_FIRST.index(entry["status"]) for name, entry in swept.items()}
         entries = [{"id": name, "status": ranks.get(name)} for name in ids]
     elif query.sort in _TABLE_FACTS:
         entries = [swept.get(name) or listing.cards[name] for name in ids]
@@ -137,7 +142,7 @@ def _listing(project: ProjectConfig, person: Person) -> _Listing:
     viewer = Viewer(person, project)
     findable = viewer.datasets("find")
     viewable = viewer.datasets("view")
-    cards = {
+    cards: dict[str, dict[str, Any]] = {
         dataset.id: {
             "id": dataset.id,
             "name": dataset.config.name or dataset.id,
@@ -155,12 +160,18 @@ def _listing(project: ProjectConfig, person: Person) -> _Listing:
     }
     closed = [dataset for dataset in findable if not viewer.may("view", dataset)]
     invalid_ids = [name for name in project.ids if name not in cards and viewer.may("view", name)]
-    return _Listing(viewable, closed, invalid_ids, cards, choices)
+    empty_card = dict.fromkeys(["description", "owner", "space", "rows", "last_load"])
+    cards |= {name: empty_card | {"id": name, "name": name, "is_invalid": True} for name in invalid_ids}
+    return _Listing({dataset.id: dataset for dataset in viewable}, closed, invalid_ids, cards, choices)
+
+
+def _uses_only(filters: CatalogFilter, *fields: str) -> bool:
+    return all(name in fields for name, value in vars(filters).items() if value)
 
 
 def _closed_cards(listing: _Listing, filters: CatalogFilter) -> list[dict[str, Any]]:
     """A search matches only what their cards show."""
-    if any(vars(replace(filters, words=None, space=None, owner=None)).values()):
+    if not _uses_only(filters, "words", "space", "owner"):
         return []
     cards = [listing.cards[dataset.id] for dataset in search_catalog(listing.closed, replace(filters, words=None))]
     for word in (filters.words or "").casefold().split():
@@ -191,18 +202,17 @@ def _problems_page(
         entries = reader.entries([viewer.dataset(dataset_id)])
         found = []
     else:
-        entries = reader.swept_entries(listing.viewable)
+        entries = reader.swept_entries(listing.viewable.values())
         found = _problems_outside_entries(viewer, reader, listing.invalid_ids)
     found += [problem for entry in entries for problem in entry["problems"]]
     kinds = Counter(problem["kind"] for problem in found)
     found = [problem for problem in found if kind in ("", problem["kind"])]
     found.sort(key=lambda problem: problem["is_pending"])
     page, pages, skip = paged(len(found), page, PAGE_SIZE)
-    shown = []
-    for problem in found[skip : skip + PAGE_SIZE]:
-        dataset = viewer.project.dataset(problem["dataset"]) if problem["dataset"] in listing.cards else None
-        shown.append(shown_problem(viewer, dataset, problem))
+    shown = [shown_problem(viewer, listing.viewable.get(item["dataset"]), item) for item in found[skip:][:PAGE_SIZE]]
     statuses = Counter(entry["status"] for entry in entries)
+    if not dataset_id:
+        statuses["failure"] += len(listing.invalid_ids)
     return {"problems": shown, "statuses": statuses, "kinds": kinds, "kind": kind, "page": page, "pages": pages}
 
 
@@ -224,10 +234,16 @@ def _problems_outside_entries(
 def shown_problem(viewer: Viewer, dataset: DatasetSpec | None, problem: dict[str, Any]) -> dict[str, Any]:
     """A problem for the macro that shows it. `dataset` is None if it has no page."""
     if dataset is None:
-        return problem | {"spec": None, "plain_message": problem["message"]}
+        is_invalid = problem["dataset"] and problem["kind"] == "invalid_config"
+        return problem | {"spec": None, "plain_message": _INVALID_SETTINGS if is_invalid else problem["message"]}
     safe_names = name_filter(viewer, dataset)
     texts = {key: problem[key] and safe_names(problem[key]) for key in ("subject", "message", "next_step")}
     if problem["kind"] == "rejected_file":  # the link that dismisses it needs the name, which is the sender's own
         del texts["subject"]
-    plain_message = safe_names(plain_text(problem["message"], problem["subject"]))
-    return problem | texts | {"spec": dataset, "plain_message": plain_message}
+    message = plain_text(problem["message"], problem["subject"])
+    if problem["kind"] == "failing_check":
+        message = "\n".join(map(plain_check_text, message.splitlines()))
+        texts["rule"] = {rule.name: rule for rule in expand_checks(dataset.config.checks)}.get(problem["subject"])
+    elif problem["kind"] == "stale_sink":
+        message = message.replace(f"{dataset.id} has changes that were not pushed", "Changes are yet to be copied")
+    return problem | texts | {"spec": dataset, "plain_message": safe_names(message), "safe_names": safe_names}

@@ -1,9 +1,11 @@
 """A dataset's overview, its columns with their profile, its quality, and how to connect to it."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
+from cronsim import CronSim
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
@@ -47,6 +49,7 @@ def overview(request: Request, viewer: LoggedIn, reader: Reader, dataset_id: str
         viewer,
         dataset,
         entry=entry,
+        schedule=config.schedule and CronSim(config.schedule, datetime.now(UTC)).explain(),
         problems=[shown_problem(viewer, dataset, problem) for problem in entry["problems"][:MAX_PROBLEMS_SHOWN]],
         inputs=_neighbours(viewer, reader, entry["inputs"]),
         consumers=_neighbours(viewer, reader, browsing.consumers(dataset)),

@@ -98,13 +98,13 @@ class Viewer:
         return dataset
 
     def datasets(self, permission: Permission = "view") -> list[DatasetSpec]:
-        """The datasets on which they have the permission. Those with invalid YAML are left out."""
+        """The datasets on which they have the permission, by name. Those with invalid YAML are left out."""
         datasets = []
         for dataset_id in self.project.ids:
             if self.may(permission, dataset_id):
                 with suppress(InvalidConfig):
                     datasets.append(self.project.dataset(dataset_id))
-        return datasets
+        return sorted(datasets, key=lambda dataset: (dataset.config.name or dataset.id).casefold())
 
     def hidden_columns(self, dataset: DatasetSpec, snapshot: Snapshot | None = None) -> set[str]:
         """The columns whose values they may not see. Pass the snapshot that the page reads, if it has one."""

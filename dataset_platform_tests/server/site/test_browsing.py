@@ -59,13 +59,15 @@ def shop(tmp_path_factory):
 
 def test_the_catalog_searches_filters_sorts_and_pages(shop, monkeypatch):
     admin = logged_in(shop, "admin")
-    assert listed(admin) == ["d", "locked", "payroll", "totals", "wages"]
+    assert listed(admin) == ["broken", "d", "locked", "of_broken", "payroll", "totals", "wages"]
     assert listed(admin, q="CITY custom") == listed(admin, label="crm") == listed(admin, column="email") == ["d"]
     assert listed(admin, space="hr", status="failure") == ["payroll", "totals"]
-    assert listed(admin, sort="rows", desc=1) == ["payroll", "wages", "d", "locked", "totals"]
+    assert listed(admin, sort="rows", desc=1)[:4] == ["payroll", "wages", "d", "locked"]
+    assert listed(admin, q="BROKEN", status="failure") == ["broken", "of_broken"]
+    assert listed(admin, sort="status")[-2:] == ["locked", "wages"]
     assert "No dataset matches" in text(admin, "/", q="nothing")
     monkeypatch.setattr(catalog, "PAGE_SIZE", 2)
-    assert listed(admin, page=2) == ["payroll", "totals"]
+    assert listed(admin, page=2) == ["locked", "of_broken"]
     assert listed(admin, page=99) == ["wages"]
 
 
@@ -88,7 +90,7 @@ def test_a_hidden_dataset_is_named_and_counted_nowhere(shop):
         page = viewer.get(path)
         assert page.status_code == 200, path
         assert not re.search(r"payroll|secret_owner|secret_label|wages\.csv|unknown_key", page.text), path
-    assert "4 datasets" in text(viewer, "/")
+    assert "5 datasets" in text(viewer, "/")
     assert "All runs 0" in text(viewer, "/history", q="payroll")
     assert "Mistake in the settings" in text(viewer, "/problems")
     assert text(viewer, "/problems", 404, dataset="payroll") == text(viewer, "/problems", 404, dataset="nothing")
@@ -149,13 +151,30 @@ def test_the_history_has_totals_a_search_and_reports(shop):
     viewer = logged_in(shop, "view")
     assert "All runs 3 Succeeded 1 With warnings 1 Failed 1" in text(viewer, "/catalog/d/history")
     assert "All runs 1 " in text(viewer, "/catalog/d/history", q="BAD.csv")
+    assert "All runs 3 " in text(viewer, "/history", q="customers")
     assert "No run matches" in text(viewer, "/catalog/d/history", until="2001-01-01", since="")
     (link,) = re.findall(r'href="(/catalog/d/history/[^"]+)"', viewer.get("/catalog/d/history?status=failure").text)
     assert "Line 2, column id: a value is not a whole number. For engineers" in text(viewer, link)
     text(viewer, "/catalog/d/history/..%2Fprofile", 404)
-    assert re.search(r"before .* [0-9a-f]{7} current", text(viewer, "/catalog/d/backups"))
+    assert re.search(r"before .* [0-9a-f]{7} same columns", text(viewer, "/catalog/d/backups"))
     assert "Roll back" not in text(viewer, "/catalog/d/backups")
     text(viewer, "/masking", 403)
+
+
+def test_checks_and_schedules_are_put_in_plain_words(project):
+    checks = [{"column": "n", "min": 0}, {"max_change": "20%"}, {"column": "day", "freshness": "36h"}]
+    project.declare(checks=[check | {"severity": "warn"} for check in checks], schedule="30 6 * * 1-5")
+    project.loads("n,day\n1,2020-01-01\n2,2020-01-01\n")
+    report = project.loads({"b.csv": "n,day\n-1,2020-01-01\n"})
+    admin = logged_in(project, "admin")
+    overview = text(admin, "/catalog/d")
+    assert "At 06:30 on Monday through Friday (UTC)" in overview
+    assert "Failing check: n must be at least 0" in overview
+    assert "The age of the newest value of day is more than the limit of 36 hours." in overview
+    assert "changed by +50.0%" in text(admin, "/catalog/d/quality")
+    details = text(admin, f"/catalog/d/history/{report.id}")
+    assert "From 2 to 3 rows is a change of +50.0%, more than the limit of 20%." in details
+    assert 'column n: "-1" is not at least 0.' in details
 
 
 def test_an_empty_dataset_has_every_page_and_its_lines_to_add_are_valid(project):
