@@ -11,8 +11,9 @@ from pathlib import Path
 
 import polars as pl
 
-ROWS = 2_000_000
-CHANGES = 100_000
+ROWS = 6_000_000
+LARGE_ROWS = 18_000_000
+CHANGES = 300_000
 ISO, FRENCH = "%Y-%m-%d %H:%M:%S", "%d/%m/%Y %H:%M:%S"
 SQL_TYPES = {
     "order_id": "bigint",
@@ -55,16 +56,16 @@ def write_files(folder: Path) -> None:
     rows, half = orders(ids(0, ROWS)).collect(), CHANGES // 2
     rows.write_csv(folder / "orders.csv", datetime_format=ISO)
     rows.write_csv(folder / "french.csv", separator=";", decimal_comma=True, datetime_format=FRENCH)
-    rows.head(500_000).write_ndjson(folder / "orders.jsonl")
-    rows.head(100_000).write_excel(folder / "orders.xlsx")
-    for number, part in enumerate(rows.head(100_000).iter_slices(100)):
+    rows.head(1_500_000).write_ndjson(folder / "orders.jsonl")
+    rows.head(300_000).write_excel(folder / "orders.xlsx")
+    for number, part in enumerate(rows.head(300_000).iter_slices(100)):
         part.write_csv(folder / f"small_{number:04}.csv", datetime_format=ISO)
     scattered = pl.concat([ids(0, ROWS, ROWS // half), ids(ROWS, ROWS + half)]).shuffle(1)
     orders(scattered, 1).sink_csv(folder / "changes.csv", datetime_format=ISO)
-    with (folder / "orders_x10.csv").open("wb") as file:
-        for start in range(0, 10 * ROWS, ROWS):
+    with (folder / "orders_large.csv").open("wb") as file:
+        for start in range(0, LARGE_ROWS, ROWS):
             orders(ids(start, start + ROWS)).collect().write_csv(file, include_header=not start, datetime_format=ISO)
-    for name, size in (("recent.csv", ROWS), ("recent_x10.csv", 10 * ROWS)):
+    for name, size in (("recent.csv", ROWS), ("recent_large.csv", LARGE_ROWS)):
         orders(ids(size - half, size + half), 1).sink_csv(folder / name, datetime_format=ISO)
 
 

@@ -1,4 +1,4 @@
-"""Times `dsp` beside a bare script, Floe and dlt, and at ten times the rows: uv run benchmarks/loads/run.py"""
+"""Times `dsp` beside a bare script, Floe and dlt, and on a larger table: uv run benchmarks/loads/run.py"""
 
 import argparse
 import json
@@ -33,17 +33,17 @@ class Workload:
 
 
 WORKLOADS = {
-    "csv": Workload("CSV, 2M rows", "orders.csv"),
+    "csv": Workload("CSV, 6M rows", "orders.csv"),
     "french": Workload("The same, French dialect", "french.csv", WITHOUT_FLOE),
-    "upsert": Workload("Upsert of 100k scattered keys into 2M", "changes.csv", into="orders.csv"),
-    "small": Workload("1,000 files of 100 rows", "small_*.csv"),
-    "jsonl": Workload("JSON Lines, 500k rows", "orders.jsonl"),
-    "xlsx": Workload("xlsx, 100k rows", "orders.xlsx", WITHOUT_FLOE),
-    "postgres": Workload("PostgreSQL, 2M rows", "orders", WITHOUT_FLOE),
-    "csv_x10": Workload("CSV, 20M rows", "orders_x10.csv", ("dsp",)),
-    "postgres_x10": Workload("PostgreSQL, 20M rows", "orders_x10", ("dsp",)),
-    "recent": Workload("Upsert of 100k recent keys into 2M", "recent.csv", ("dsp",), "orders.csv"),
-    "recent_x10": Workload("Upsert of 100k recent keys into 20M", "recent_x10.csv", ("dsp",), "orders_x10.csv"),
+    "upsert": Workload("Upsert of 300k keys, half scattered and half new, into 6M", "changes.csv", into="orders.csv"),
+    "small": Workload("3,000 files of 100 rows", "small_*.csv"),
+    "jsonl": Workload("JSON Lines, 1.5M rows", "orders.jsonl"),
+    "xlsx": Workload("xlsx, 300k rows", "orders.xlsx", WITHOUT_FLOE),
+    "postgres": Workload("PostgreSQL, 6M rows", "orders", WITHOUT_FLOE),
+    "csv_large": Workload("CSV, 18M rows", "orders_large.csv", ("dsp",)),
+    "postgres_large": Workload("PostgreSQL, 18M rows", "orders_large", ("dsp",)),
+    "recent": Workload("Upsert of 300k recent keys into 6M", "recent.csv", ("dsp",), "orders.csv"),
+    "recent_large": Workload("Upsert of 300k recent keys into 18M", "recent_large.csv", ("dsp",), "orders_large.csv"),
 }
 
 
