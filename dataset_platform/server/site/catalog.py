@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field
 
 from dataset_platform.api import browsing
 from dataset_platform.catalog.search import ATTRIBUTES, CatalogFilter, search_catalog, sorted_entries
-from dataset_platform.config.access.roles import Person
 from dataset_platform.config.models.checks import expand_checks
+from dataset_platform.config.models.grants import RoleGrant
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.server.site.browsing import (
     RELOAD_SECONDS,
@@ -83,7 +83,7 @@ def catalog(
         ids = _matching_ids(viewer, reader, query)
         page, pages, skip = paged(len(ids), query.page, PAGE_SIZE)
     shown = ids[skip : skip + PAGE_SIZE]
-    listing = _listing(viewer.project, viewer.person)
+    listing = _listing(viewer)
     entries = reader.entries([listing.viewable[name] for name in shown if name in listing.viewable])
     by_id = {entry["id"]: entry for entry in entries}
     return _render_list(
@@ -113,7 +113,7 @@ def _render_list(request: Request, template: str, *, is_complete: bool, **contex
 
 def _matching_ids(viewer: Viewer, reader: browsing.CatalogReader, query: CatalogQuery) -> list[str]:
     """The datasets of all pages, in their order."""
-    listing = _listing(viewer.project, viewer.person)
+    listing = _listing(viewer)
     filters = CatalogFilter(query.q, query.column.strip(), **query.model_dump(include=set(ATTRIBUTES)))
     found = reader.search(listing.viewable.values(), filters)
     swept = {}
@@ -136,10 +136,21 @@ def _matching_ids(viewer: Viewer, reader: browsing.CatalogReader, query: Catalog
     return [entry["id"] for entry in sorted_entries(entries, query.sort, descending=query.desc)]
 
 
-@lru_cache(maxsize=64)
-def _listing(project: ProjectConfig, person: Person) -> _Listing:
+def _listing(viewer: Viewer) -> _Listing:
+    listings = _listings_by_roles(viewer.project)
+    roles = tuple(viewer.roles)
+    if roles not in listings:
+        listings[roles] = _build_listing(viewer)
+    return listings[roles]
+
+
+@lru_cache(maxsize=1)
+def _listings_by_roles(project: ProjectConfig) -> dict[tuple[RoleGrant, ...], _Listing]:
     """A `ProjectConfig` never changes: after an edit of the YAML or of the roles, requests get a new one."""
-    viewer = Viewer(person, project)
+    return {}
+
+
+def _build_listing(viewer: Viewer) -> _Listing:
     findable = viewer.datasets("find")
     viewable = viewer.datasets("view")
     cards: dict[str, dict[str, Any]] = {
@@ -159,7 +170,7 @@ def _listing(project: ProjectConfig, person: Person) -> _Listing:
         for name, values_of in ATTRIBUTES.items()
     }
     closed = [dataset for dataset in findable if not viewer.may("view", dataset)]
-    invalid_ids = [name for name in project.ids if name not in cards and viewer.may("view", name)]
+    invalid_ids = [name for name in viewer.project.ids if name not in cards and viewer.may("view", name)]
     empty_card = dict.fromkeys(["description", "owner", "space", "rows", "last_load"])
     cards |= {name: empty_card | {"id": name, "name": name, "is_invalid": True} for name in invalid_ids}
     return _Listing({dataset.id: dataset for dataset in viewable}, closed, invalid_ids, cards, choices)
@@ -197,7 +208,7 @@ def problems(
 def _problems_page(
     viewer: Viewer, reader: browsing.CatalogReader, dataset_id: str, kind: str, page: int
 ) -> dict[str, Any]:
-    listing = _listing(viewer.project, viewer.person)
+    listing = _listing(viewer)
     if dataset_id:
         entries = reader.entries([viewer.dataset(dataset_id)])
         found = []
