@@ -22,7 +22,7 @@ from dataset_platform.readers.type_hints import NO_HINTS, LatestHints, TypeHint,
 from dataset_platform.schema.columns import LINE
 
 MAX_FAST_PATH_COLUMNS = 1_000
-_COLUMNS_PER_PATTERN = 200
+_COLUMNS_PER_PATTERN = 400
 """An expression for more columns outgrows the cache of the regex engine. Wider rows are checked in several passes."""
 
 
