@@ -40,6 +40,7 @@ _MAX_QUANTITY_BYTES = 32
 _ANY_PAIR = "[0-9]+,[1-9][0-9]*"
 _CHOICES = "|".join(f"{first},[{first + 1}-9]" for first in range(1, 9))
 """Two answers to a multiple-choice question, such as `1,3`."""
+_ID_LIST = "^[1-9][0-9]*(?:,[1-9][0-9]*)+$"
 _LIST_NAME = re.compile(r"(^|_)(ids|codes|tags|refs|keys|options|choices|answers|categories)(_[0-9]+)?$")
 LISTS = "lists"
 """Stands for the convention in the clue of a column with values such as `1,2,3`."""
@@ -96,7 +97,7 @@ def may_be_id_lists(name: str, text: pl.Series, mark: str, clues: Collection[Clu
     """
     text = text.drop_nulls()
     with_comma = text.filter(text.str.contains(",", literal=True))
-    if not with_comma.str.contains("^[1-9][0-9]*(?:,[1-9][0-9]*)+$").all():
+    if not with_comma.str.contains(_ID_LIST).all():
         return False
     lists = with_comma.str.split(",")
     if (lists.list.n_unique() < lists.list.len()).any():  # no list has an id twice
@@ -197,6 +198,17 @@ def _supported(spec: ColumnSpec, conventions: Collection[str], clues: Collection
     if len(earlier) == 1:
         return earlier | {clue.convention for clue in others if clue.is_shown and not clue.is_known}
     return shown or earlier or {clue.convention for clue in others}
+
+
+def files_with_id_lists(name: str, text: pl.Series, file_numbers: pl.Series) -> set[int]:
+    """Of several files that were read as one, those whose own values may pass `may_be_id_lists`."""
+    values = pl.DataFrame({"file": file_numbers, "text": text})
+    lists = values.filter(pl.col("text").str.contains(_ID_LIST))
+    if not _LIST_NAME.search(name):
+        for edge in ("^[0-9]+", "[0-9]+$"):  # the first and the last id must also stand alone
+            ids = [pl.col("file"), pl.col("text").str.extract(edge, 0)]
+            lists = lists.join(values, left_on=ids, right_on=["file", "text"], how="semi")
+    return set(lists["file"].unique())
 
 
 def files_without_proof(parser: ValueParser, text: pl.Series, file_numbers: pl.Series) -> set[int]:
