@@ -17,7 +17,14 @@ from dataset_platform.concurrency import prefetch_map
 from dataset_platform.errors import Finding, Rejected
 from dataset_platform.readers.json.codec import encode_json
 from dataset_platform.readers.json.fast_path import TemplateChunk
-from dataset_platform.readers.parsed_file import MalformedRow, ParsedFile, RawChunk, SampleMismatch, check_column_count
+from dataset_platform.readers.parsed_file import (
+    JsonContainers,
+    MalformedRow,
+    ParsedFile,
+    RawChunk,
+    SampleMismatch,
+    check_column_count,
+)
 from dataset_platform.readers.shapes import NO_SHAPE, TOO_DEEP, NestedShape, merge_shapes, shape_of
 from dataset_platform.readers.type_hints import NO_HINTS, LatestHints, TypeHints
 from dataset_platform.schema.columns import XmlField
@@ -200,6 +207,7 @@ def _records_as_columns(chunk: RecordChunk, keys: list[str], max_rows: int) -> I
 
 
 def _slices(chunk: RawChunk, max_rows: int) -> Iterator[RawChunk]:
+    columns = [list(column) if isinstance(column, JsonContainers) else column for column in chunk.columns]
     for start in range(0, len(chunk.lines), max_rows):
         rows = slice(start, start + max_rows)
-        yield RawChunk([column[rows] for column in chunk.columns], chunk.lines[rows])
+        yield RawChunk([column[rows] for column in columns], chunk.lines[rows])

@@ -1,8 +1,10 @@
-"""Streams the records of one large JSON array, which is the whole document or a member of it."""
+"""Streams the records of one large JSON array, which is the whole document or lies in its wrappers."""
 
+import io
 import json
 import re
 from collections.abc import Generator, Iterator
+from itertools import islice
 from typing import Any, Self, TextIO
 
 import polars as pl
@@ -17,12 +19,15 @@ from dataset_platform.readers.json import record_paths
 from dataset_platform.readers.json.codec import JSON_DECODER, describe_json_error
 from dataset_platform.readers.json.fast_path import TemplateChunk
 from dataset_platform.readers.json.template import RecordTemplate, find_template, leading_records
+from dataset_platform.readers.parsed_file import SampleMismatch
 from dataset_platform.readers.records import AnyRecordChunk, RecordChunk
 from dataset_platform.text import quoted
 
 MIN_DOCUMENT_CHARACTERS = 2**20
 """A shorter document is parsed whole."""
 MAX_VALUE_CHARACTERS = 500_000_000
+_MAX_ARRAY_START = 2**23
+"""The array is sought in so many characters. What precedes it has to be parsed, and parsed again if there is none."""
 _PYTHON_CHUNK_CHARACTERS = 2**19
 _MAX_CUT_ATTEMPTS = 200
 _LOOKAHEAD = 1_000
@@ -30,6 +35,9 @@ _TOKEN_MARGIN = 16
 """This close to the end of the text that has been read, a number or an escape may be cut off."""
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _ARRAY_OF_OBJECTS = re.compile(r"\[\s*\{")
+
+_Wrappers = list[tuple[dict[str, Any], str]]
+"""The objects around an array, from the inside out: their members so far, and the key that leads to the array."""
 
 
 class _Scanner:
@@ -106,57 +114,62 @@ class _Scanner:
 
 
 class LargeArray:
-    """A document whose records are the items of an array. `key` names the member that holds it, if any."""
+    """A document whose records are the items of an array."""
 
-    def __init__(self, source: ByteSource, settings: Format, key: str | None, first_record: Any) -> None:
-        self._path = "$[*]" if key is None else f"${record_paths.path_step(key)}[*]"
+    def __init__(self, source: ByteSource, settings: Format, wrappers: _Wrappers, first_record: Any) -> None:
+        self._path = "$" + "".join(record_paths.path_step(key) for _, key in reversed(wrappers)) + "[*]"
         self._first_record = first_record
         self._source = source
         self._settings = settings
-        self._key = key
         self._template = RecordTemplate(is_array=True)
-        suggested_paths = record_paths.suggested_paths([first_record] if key is None else {key: [first_record]})
+        suggested_paths = record_paths.suggested_paths(self._outline(wrappers))
         path = settings.path or self._path
         self.dialect = {"encoding": settings.encoding, "path": path, "suggested paths": suggested_paths}
         self.notes: list[Finding] = []
 
     @classmethod
     def find(cls, source: ByteSource, settings: Format) -> Self | None:
-        """The first array of objects in the document, if it is long and no other path is set."""
+        """In a long document, the array at the path or, without a path, the first array of objects."""
         with text_file.open_text(source, settings.encoding) as file:
-            scanner = _Scanner(file)
-            if len(scanner.text) < MIN_DOCUMENT_CHARACTERS - 1 or next(leading_records(scanner.text), None) is not None:
-                return None
-            key = None
-            if scanner.peek() == "{" and (key := _enter_members(scanner, {})) is None:
-                return None
-            if not scanner.take("[") or scanner.peek() == "]":
-                return None
-            array = cls(source, settings, key, scanner.value())
-        return array if settings.path in (None, array._path, array._path.removesuffix("[*]")) else None
+            start = file.read(_MAX_ARRAY_START).removeprefix("\ufeff")
+        if len(start) < MIN_DOCUMENT_CHARACTERS or list(islice(leading_records(start[:MIN_DOCUMENT_CHARACTERS]), 1)):
+            return None
+        scanner = _Scanner(io.StringIO(start, newline=""))
+        try:
+            wrappers = _find_array(scanner, settings.path)
+        except Rejected:  # perhaps only because the text is cut off
+            return None
+        if wrappers is None or not scanner.take("[") or scanner.peek() == "]":
+            return None
+        scanner.read_ahead(len(start))
+        return cls(source, settings, wrappers, next(leading_records(scanner.text[scanner.position :]), {}))
 
     def records(self) -> Iterator[AnyRecordChunk]:
-        """One pass over the file. What follows the array is checked at its end."""
+        """One pass over the file. Raises SampleMismatch if the document turns out to be one of several."""
         with text_file.open_text(self._source, self._settings.encoding) as file:
             scanner = _Scanner(file)
-            if self._key is None:
-                count = 0
-                while scanner.peek():  # several documents may follow each other
-                    count = yield from self._items(scanner, count)
-                return
-            members: dict[str, Any] = {}
-            _enter_members(scanner, members)
-            members[self._key] = [self._first_record]
-            yield from self._items(scanner, 0)
-            while not scanner.take("}"):
-                scanner.expect(",")
-                key = _member_key(scanner, members)
-                members[key] = scanner.value()
+            wrappers = _find_array(scanner, self._settings.path) or []
+            count = yield from self._items(scanner, 0)
+            while not wrappers and scanner.peek() == "[":
+                count = yield from self._items(scanner, count)
+            for members, _ in wrappers:
+                while not scanner.take("}"):
+                    scanner.expect(",")
+                    key = _member_key(scanner, members)
+                    members[key] = scanner.value()
             if scanner.peek():
-                raise Rejected(Finding("has more JSON after its first document", fix="Save each as its own file."))
-        self.dialect["suggested paths"] = record_paths.suggested_paths(members)
-        if not self._settings.path and record_paths.default_path(members) == self._path and len(members) > 1:
+                raise SampleMismatch
+        outline = self._outline(wrappers)
+        self.dialect["suggested paths"] = record_paths.suggested_paths(outline)
+        if not self._settings.path and record_paths.default_path(outline) == self._path and len(outline) > 1:
             self.notes[:] = [record_paths.partial_read_note(self._path)]
+
+    def _outline(self, wrappers: _Wrappers) -> Any:
+        """The document with only the first record in its array."""
+        value: Any = [self._first_record]
+        for members, key in wrappers:
+            value = members | {key: value}
+        return value
 
     def _items(self, scanner: _Scanner, count: int) -> Generator[AnyRecordChunk, None, int]:
         """The items of the array that comes next, numbered on from `count`. Returns the last number."""
@@ -210,13 +223,23 @@ class LargeArray:
         return start
 
 
-def _enter_members(scanner: _Scanner, members: dict[str, Any]) -> str | None:
-    """Read an object's members up to its first array of objects, and return that one's key. None if it has none."""
-    scanner.expect("{")
+def _find_array(scanner: _Scanner, path: str | None, place: str = "$") -> _Wrappers | None:
+    """Read up to the start of the records' array. None if it is not in the value that comes next, at `place`."""
+    if scanner.peek() == "[":
+        return [] if path in (None, place, f"{place}[*]") else None
+    if not scanner.take("{"):
+        return None
+    members: dict[str, Any] = {}
     while scanner.peek() == '"':
         key = _member_key(scanner, members)
-        if scanner.peek() == "[" and scanner.starts_with(_ARRAY_OF_OBJECTS):
-            return key
+        inner_place = place + record_paths.path_step(key)
+        if path is None:
+            holds_records = scanner.peek() == "[" and scanner.starts_with(_ARRAY_OF_OBJECTS)
+        else:
+            holds_records = f"{path}.".startswith((f"{inner_place}.", f"{inner_place}["))
+        if holds_records:
+            inner = _find_array(scanner, path, inner_place)
+            return None if inner is None else [*inner, (members | {key: None}, key)]
         members[key] = scanner.value()
         if not scanner.take(","):
             break

@@ -19,7 +19,7 @@ from dataset_platform.readers.json.codec import JSON_DECODER, describe_json_erro
 from dataset_platform.readers.json.fast_path import TemplateChunk
 from dataset_platform.readers.json.large_array import LargeArray
 from dataset_platform.readers.json.template import RecordTemplate, find_template
-from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, MalformedRow, ParsedFile
+from dataset_platform.readers.parsed_file import EMPTY_FILE, KnownHeaders, MalformedRow, ParsedFile, SampleMismatch
 from dataset_platform.readers.records import AnyRecordChunk, RecordChunk, read_records
 from dataset_platform.readers.shapes import TOO_DEEP
 
@@ -36,10 +36,7 @@ def read(source: ByteSource, settings: Format, known_headers: KnownHeaders) -> P
         raise Rejected(Finding("is JSON, so source.format.path must be a JSONPath such as $.items[*]"))
     try:
         if not _is_json_lines(source, settings):
-            array = LargeArray.find(source, settings)
-            if array is None:
-                return _read_document(source, settings)
-            return read_records(array.records, "json", dialect=array.dialect, notes=array.notes)
+            return _read_large_array(source, settings) or _read_document(source, settings)
         json_lines = _JsonLines(source, settings)
         unit = "record" if settings.path else "line"
         return read_records(json_lines.records, "json", unit=unit, dialect=json_lines.dialect)
@@ -61,6 +58,25 @@ def _is_json_lines(source: ByteSource, settings: Format) -> bool:
     except ValueError:
         return False
     return bool(rest.strip())
+
+
+def _read_large_array(source: ByteSource, settings: Format) -> ParsedFile | None:
+    """None if the file is not one. If that shows only after the sample, `corrected_schema` parses the file whole."""
+    array = LargeArray.find(source, settings)
+    if array is None:
+        return None
+    try:
+        streamed = read_records(array.records, "json", dialect=array.dialect, notes=array.notes)
+    except SampleMismatch:
+        return None
+
+    def corrected_schema() -> ParsedFile | None:
+        try:
+            return streamed.corrected_schema()
+        except SampleMismatch:
+            return _read_document(source, settings)
+
+    return replace(streamed, corrected_schema=corrected_schema)
 
 
 def _read_document(source: ByteSource, settings: Format) -> ParsedFile:
@@ -102,7 +118,9 @@ def _parse_documents(source: ByteSource, settings: Format) -> list[Any]:
             document, position = JSON_DECODER.raw_decode(text, start.start())
             documents.append(document)
     except ValueError as error:
-        raise Rejected(Finding(describe_json_error(error), getattr(error, "lineno", None))) from None
+        raise Rejected(Finding(describe_json_error(error), getattr(error, "lineno", None), unit="line")) from None
+    except RecursionError:
+        raise Rejected(TOO_DEEP) from None
     return documents
 
 

@@ -148,6 +148,44 @@ def test_a_streamed_array_reads_like_a_whole_document(tmp_path, monkeypatch, fra
     assert sum(took_fast_path) > 10 or '"b"' in frame
 
 
+RECORDS = ",".join(f'{{"id":{number}}}' for number in range(200))
+
+
+@pytest.mark.parametrize(
+    ("text", "path", "row_count", "is_streamed"),
+    [
+        ('{"data":[%s]} {"data":[{"id":7}]}', "$.data[*]", 201, False),
+        ('{"id":1,"parts":[%s]} {"id":2,"parts":[]}', None, 2, False),
+        ('[%s] {"id":7}', None, 201, False),
+        ('[%s] [{"id":7}]', None, 201, True),
+        ('{"a":[{"b":1}],"result":{"n":1,"items":[%s],"next":null},"z":{}}', "$.result.items[*]", 200, True),
+        ('{"a":{"b c":[%s]},"ab":[]}', "$.a['b c']", 200, True),
+        ('{"a":{"b":[%s]}}', "$.a[*]", 1, False),
+    ],
+)
+@pytest.mark.parametrize("chunk_size", [200, 2**20])
+def test_a_long_array_loads_as_if_parsed_whole(project, monkeypatch, text, path, row_count, is_streamed, chunk_size):
+    monkeypatch.setattr(text_file, "CHUNK_SIZE", chunk_size)
+    results = []
+    for dataset, min_characters in (("whole", 10**6), ("streamed", 50)):
+        monkeypatch.setattr(large_array, "MIN_DOCUMENT_CHARACTERS", min_characters)
+        if is_streamed and dataset == "streamed":
+            monkeypatch.setattr(reader, "MAX_DOCUMENT_BYTES", 100)
+        sandbox = project.other(dataset)
+        sandbox.reads_as(path=path)
+        report = sandbox.load({"a.json": text % RECORDS})
+        results.append((report.rows.read, sandbox.rows(), report.files[0].notes, report.files[0].errors))
+    assert results[1] == results[0]
+    assert results[0][0] == row_count
+
+
+def test_a_document_over_the_limit_is_refused_without_parsing_it(project, monkeypatch):
+    monkeypatch.setattr(large_array, "MIN_DOCUMENT_CHARACTERS", 50)
+    monkeypatch.setattr(large_array, "_MAX_ARRAY_START", 100)
+    monkeypatch.setattr(reader, "MAX_DOCUMENT_BYTES", 1_000)
+    assert "more than 1,000 bytes" in project.refuses({"a.json": f'{{"a":{{"b":[{RECORDS},oops]}}}}'})
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "dataset",
