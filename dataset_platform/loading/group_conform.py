@@ -5,7 +5,7 @@ nothing: no column, no wider type and no format.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -13,7 +13,12 @@ import polars as pl
 from dataset_platform.conform.converter import ColumnSpec
 from dataset_platform.conform.document_column import is_unquoted
 from dataset_platform.conform.file import ConformedChunk, ConformedFile, ConformTarget, FileConformer
-from dataset_platform.conform.inference.evidence import OPPOSITE, clues_in_text, files_without_proof
+from dataset_platform.conform.inference.evidence import (
+    OPPOSITE,
+    clues_in_text,
+    files_with_id_lists,
+    files_without_proof,
+)
 from dataset_platform.conform.inference.numbers import NumberParser
 from dataset_platform.conform.inference.timestamps import TimestampParser
 from dataset_platform.conform.mapping import known_columns, map_headers
@@ -24,7 +29,7 @@ from dataset_platform.loading.modes.grouped import FILE
 from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.file_group import FileGroup
 from dataset_platform.readers.parsed_file import ParsedFile, RawChunk
-from dataset_platform.readers.shapes import NestedShape
+from dataset_platform.readers.shapes import SCALAR_SHAPE, NestedShape
 from dataset_platform.schema.columns import LINE
 from dataset_platform.schema.types import STRING
 
@@ -32,6 +37,8 @@ MAX_CELLS = 12_000_000
 """Bounds the memory of a group whose records each have few of many keys."""
 _HAS_OWN_MESSAGE = r"[.,][0-9]{7}|^(?:\+|-?0)[0-9]+$"
 """Invalid values whose message depends on the other invalid values of their chunk."""
+_NOT_A_PLAIN_FRACTION = r"[^-0-9.]|\.000$"
+"""Numbers that an implied decimal point does not settle by itself."""
 
 
 class ConformedGroup:
@@ -69,6 +76,8 @@ class ConformedGroup:
             self._share_out_errors(self.invalid)
         if self._file.ambiguous_parsers and not self._has_nested_ambiguity():
             self._share_out_assumptions()
+        if self._parsed.value_kind == "json":
+            self._hand_back(self._files_with_empty_objects())
 
     def fits_table(self) -> bool:
         """Whether each file alone would be read as in the group, and would change neither schema nor formats."""
@@ -178,11 +187,40 @@ class ConformedGroup:
         for position, name in enumerate(file.column_names):
             parser = file.ambiguous_parsers.get(position)
             if parser and name in formats:
-                for member in files_without_proof(parser, _text_of(chunks, position, self._parsed), positions):
+                text = _text_of(chunks, position, self._parsed)
+                unproven = files_without_proof(parser, text, positions)
+                for member in unproven:
                     self.assumed_formats[member][name] = formats[name]
+                known = self._target.inferred_formats.get(name, ())
+                if formats[name] not in known:  # other columns settle it, and they may do so only in other files
+                    is_implied = formats[name] == "point" and self._parsed.decimal_point_implied
+                    needs_clue = text.str.contains(_NOT_A_PLAIN_FRACTION) if is_implied else text.is_not_null()
+                    self._hand_back(unproven.intersection(positions.filter(needs_clue).unique()))
+                if isinstance(parser, NumberParser) and "comma" not in known:
+                    self._hand_back(files_with_id_lists(name, text, positions))
             elif name in file.columns and file.columns[name].type == STRING:  # inference samples only its start
                 text = self.rows[name].filter(self.rows[name].str.contains("[0-9][.,][-0-9]"))
                 self._shown_formats.update(clue.convention for clue in clues_in_text(text))
+
+    def _files_with_empty_objects(self) -> set[int]:
+        """`{}` in the place of a scalar is null in a file that has nothing else there, but not beside other values."""
+        files = set() if self.invalid is None else set(self.invalid.filter(value="{}")[FILE])
+        for name, shape in zip(self._file.column_names, self._parsed.shapes, strict=False):
+            column = self._file.columns.get(name)
+            if column is None or shape == SCALAR_SHAPE or str(STRING) not in str(column.type):
+                continue
+            values = self.rows.select(FILE, value=self.rows[name]).drop_nulls()
+            if column.type == STRING:
+                is_suspect = (pl.col("value") == "{}").all().over(FILE)
+            else:
+                is_suspect = pl.struct("value").struct.json_encode().str.contains('"{}"', literal=True)
+            files.update(values.filter(is_suspect)[FILE].unique())
+        return files
+
+    def _hand_back(self, positions: Iterable[int]) -> None:
+        """Have these files loaded alone."""
+        for position in positions:
+            self.members[position] = None
 
     def _has_nested_ambiguity(self) -> bool:
         columns = [self._file.columns.get(self._file.column_names[at]) for at in self._file.ambiguous_parsers]

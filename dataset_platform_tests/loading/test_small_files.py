@@ -102,6 +102,56 @@ def test_one_odd_file_among_many_loads_as_it_would_alone(project, monkeypatch, o
     assert len(alone) < 9 or "neighbour" in odd
 
 
+DATED_STRUCT = '{"id":#,"v":{"k":%s,"day":"2025-01-01","exact":1.12345678901234567890}}\n'
+MISLEADING_NEIGHBOURS = {
+    "a document named like JSON Lines": ("jsonl", '{"id":#}\n{"id":1#}\n', {1: '{\n"id": 99\n}\n'}),
+    "a number that an empty line splits": ("json", '[{"id":#}]', {3: '[{"id":1\n\n2}]'}),
+    "the same empty element last in each": ("xml", '<a><r id="#"><b>1</b></r><r id="1#"></r><r id="0"/></a>', {}),
+    "an empty object for text": (
+        "jsonl",
+        '{"id":#,"v":"t"}\n',
+        {2: '{"id":2,"v":{}}\n', 3: '{"id":3,"v":{"a":1}}\n', **{n: f'{{"id":{n},"v":null}}\n' for n in (1, 4, 5)}},
+    ),
+    "an empty object for a number": (
+        "jsonl",
+        '{"id":#,"v":null}\n',
+        {0: '{"id":0,"v":1}\n', 2: '{"id":2,"v":{}}\n{"id":7}\n', 3: '{"id":3,"v":{"a":1}}\n{"id":8}\n'},
+    ),
+    "an empty object for a field": (
+        "jsonl",
+        DATED_STRUCT % "null",
+        {0: DATED_STRUCT % '"t"', 2: DATED_STRUCT % "{}", 3: DATED_STRUCT % '{"a":1}'},
+    ),
+    "lists of ids by their name": ("csv", 'n,ids\na#,"1,234.50"\nb,"2.5"\n', {4: 'n,ids\nq,"101,102,103"\nr,7\n'}),
+    "lists of ids by their values": ("csv", 'n,v\na#,"1,234.50"\nb,2.5\n', {4: 'n,v\nq,"101,102"\nr,101\ns,102\n'}),
+    "quotes that may hide a row": (
+        "csv",
+        'name,address\nA#,"1 Rd\nx,y"\nB,"2 Rd\nx,y"\nC,"3 Rd\nx,y"\n',
+        {4: 'name,address\nq,w\ne,r\nt,y\nu,"i\no,p"\nz,x\nc,v\n'},
+    ),
+    "no other date to tell the order": (
+        "csv",
+        "id,a,b\n#,25/01/2025,02/03/2025\n1#,26/01/2025,02/04/2025\n",
+        {3: "id,a,b\n3,,02/03/2025\n4,,03/02/2025\n"},
+    ),
+    "no other number to tell the mark": (
+        "csv",
+        "id;a;b\n#;1.25;1.234\n1#;2.50;2.345\n",
+        {3: "id;a;b\n3;1;1.234\n4;2;2.345\n"},
+    ),
+    "round thousands": ("csv", "id,a,b\n#,1.25,1.234\n1#,2.50,2.345\n", {3: "id,a,b\n3,1.25,2.000\n4,2.50,5\n"}),
+}
+"""An extension, the text of most files with # for the file's number, and the other files by their numbers."""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", MISLEADING_NEIGHBOURS)
+def test_neighbours_do_not_change_how_a_file_is_read(project, monkeypatch, case):
+    extension, usual, others = MISLEADING_NEIGHBOURS[case]
+    files = {f"{n}.{extension}": others.get(n, usual).replace("#", str(n)) for n in range(6)}
+    load_both_ways(project, monkeypatch, [files], {"load": {"on_invalid": "quarantine"}})
+
+
 FORMATS = ("csv", "csv.gz", "jsonl", "json", "pretty.json", "envelope.json", "one.json", "xml", "parquet", "xlsx")
 MODES = ("append", "replace", "upsert", "insert_new", "history")
 

@@ -208,11 +208,11 @@ class TextConverter:
 
     @property
     def ambiguous_parser(self) -> ValueParser | None:
-        """The chosen parser, if a part of the values might not prove its convention."""
+        """The chosen parser, if a part of the values might not prove its convention, or might be lists of ids."""
         chosen = self._chosen
         if chosen and (chosen.parser in self._ambiguous_values or self._proven_convention in DATE_ORDERS):
             return chosen.parser
-        return None
+        return chosen.parser if chosen and self._proven_convention == "point" and self._around_first_comma else None
 
     def ambiguities(self) -> list[Finding]:
         if self._chosen is None:
@@ -612,8 +612,12 @@ class TextConverter:
             return None
         self.accept_hinted(values)
         was_native = self._hint_is_native
+        earlier_clues = self._clues_in_text
         others = self._convert_by_inference(unusual, row_errors)
         self._hint_is_native = was_native
+        if self.type == STRING:  # the clues of a column that turns into text are in its usual values too
+            self._clues_in_text = earlier_clues
+            self._note_notation(chunk.text)
         self._derive_hints(chunk.text.filter(is_usual).head(_SAMPLE_ROWS))
         self.type_hint = None
         if others is None or others.dtype != values.dtype:  # the type has changed, so a second pass follows

@@ -19,6 +19,7 @@ from dataset_platform.readers.cells import empty_to_null
 from dataset_platform.readers.csv import reader
 from dataset_platform.readers.csv.dialect import DELIMITERS, CsvDialect
 from dataset_platform.readers.csv.fast_path import parse_plain_chunk
+from dataset_platform.readers.csv.records import RecordSplitter
 from dataset_platform.readers.file_group import FileGroup, are_most, as_texts, in_memory
 from dataset_platform.readers.layout.body import PROFILE_ROWS, TEXT_SHAPES, WEAK, Body, SampleRow
 from dataset_platform.readers.layout.inner_rows import chunk_frame, repeated_headers, tables_with_inner_rows
@@ -64,6 +65,7 @@ def read_joined(
         return None
     read_chunks = joined.hinted_chunks
     body, suspects = _examine_edges(bodies, line_counts, dialect, settings, len(joined.headers))
+    splitter = RecordSplitter(dialect, len(joined.headers))
     last_lines = line_counts.cum_sum()
     row_counts = Counter[int]()
     lines_in_rows = Counter[int]()
@@ -94,7 +96,9 @@ def read_joined(
         def is_member(position: int, line_count: int) -> bool:
             if lines_in_rows[position] != line_count:  # it has an empty or a malformed line
                 return False
-            if position not in suspects:
+            has_line_breaks = row_counts[position] < line_count
+            may_hide_rows = has_line_breaks and not splitter.is_well_quoted(bodies[position].decode())
+            if position not in suspects and not may_hide_rows:
                 return True
             return _keeps_all_rows_alone(name, contents[position], row_counts[position], settings, known_headers)
 
@@ -243,6 +247,8 @@ def _keeps_all_rows_alone(
 ) -> bool:
     try:
         parsed = reader.read(in_memory(name, data), settings, known_headers)
-        return sum(len(chunk.lines) for chunk in parsed.chunks()) == row_count and not parsed.notes
+        chunks = list(parsed.chunks())
     except Rejected:
         return False
+    has_findings = parsed.notes or any(chunk.malformed for chunk in chunks)
+    return not has_findings and sum(len(chunk.lines) for chunk in chunks) == row_count

@@ -71,6 +71,10 @@ class RecordSplitter:
             field_count += len(self._cells(line)) - 1
         return None
 
+    def is_well_quoted(self, text: str) -> bool:
+        """Whether no quote is in doubt, so that the text splits alike whatever else its file holds."""
+        return not self.dialect.escape and self._well_quoted.fullmatch(text) is not None
+
     def join_value_rests(self, chunks: Iterable[_Chunk]) -> Iterator[_Chunk]:
         """If a chunk may start with the rest of a value, move that to the chunk before it, which has its row."""
         held: list[_Chunk] = []
@@ -89,12 +93,14 @@ class RecordSplitter:
         """Where the lines end that may be the rest of a value. 0 if the chunk does not start with such lines."""
         start = chunk[:_MAX_VALUE_REST]
         text = start.decode("latin-1") if isinstance(start, bytes) else start  # one character for each byte
+        if len(start) < len(chunk):
+            text = text.removesuffix("\r")  # it may be half of a CRLF
         return _match_end(self._value_rest, text, 0) if self.dialect.quote else 0
 
     def _take_records(self, text: str, first_line: int, *, is_last: bool) -> tuple[Records, str]:
         """The records at the start of the text, and the rest, which cannot be judged without the text after it."""
         dialect = self.dialect
-        if not dialect.quote or dialect.quote not in text or (not dialect.escape and self._well_quoted.fullmatch(text)):
+        if not dialect.quote or dialect.quote not in text or self.is_well_quoted(text):
             return Records(first_line, dialect.keep_lone_escapes(text), []), ""
         parts = []
         malformed = []

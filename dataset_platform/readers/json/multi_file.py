@@ -51,6 +51,8 @@ def read_joined(
     bodies = texts.cast(pl.Binary).to_list()
     joined = in_memory("joined.jsonl", b"\n".join([*bodies, b""]))
     parsed = formats.read_with_sampled_schema(joined, settings.model_copy(update={"path": None}), known_headers)
+    if parsed.unit != "line":  # the first file is a document with line breaks, whatever its extension says
+        return None
 
     def members() -> Iterator[ParsedFile | None]:
         whole = replace(parsed.with_full_schema(), shapes=(), unit="line" if has_lines else "record")
@@ -101,7 +103,7 @@ def _as_lines(texts: pl.Series) -> pl.Series:
     """
     is_suitable = ~texts.str.contains(rf"\[{_SPACE}\{{")
     if texts.str.contains("\n", literal=True).any():
-        is_suitable &= texts.str.contains(_NO_LINE_END_IN_STRINGS) & ~texts.str.contains(r"[\w.+-]\r?\n[ \t]*[\w.+-]")
+        is_suitable &= texts.str.contains(_NO_LINE_END_IN_STRINGS) & ~texts.str.contains(r"[\w.+-]\r?\n\s*[\w.+-]")
         texts = texts.str.replace_all(r"\r?\n[ \t]*", "")
     return texts.str.replace_all(rf"\}}{_SPACE},{_SPACE}\{{", "}\n{").set(~is_suitable.fill_null(False), None)
 

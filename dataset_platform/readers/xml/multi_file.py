@@ -24,13 +24,14 @@ def read_joined(
     first = formats.read_file(in_memory(name, contents[0]), settings, known_headers)
     tag = first.dialect.get("path", "").rpartition("/")[2]
     is_known = bool(settings.path) or first.xml_path == known_headers.xml_path
-    opening = re.search(rf"<((?:[\w.-]+:)?{re.escape(tag)})[\s/>]".encode(), contents[0])
+    start_tag = re.compile(rf"<((?:[\w.-]+:)?{re.escape(tag)})[\s/>]".encode())
+    opening = start_tag.search(contents[0])
     if not opening or not is_known or not is_utf8(settings) or first.notes:
         return None
     closing = b"</" + opening[1] + b">"
     prefix = contents[0][: opening.start()]
     suffix = contents[0].rpartition(closing)[2].rstrip()
-    if not suffix or b"<!" in prefix + suffix:
+    if not suffix or b"<!" in prefix + suffix or start_tag.search(suffix):
         return None
     stripped = (data.rstrip() for data in contents)
     bodies = [

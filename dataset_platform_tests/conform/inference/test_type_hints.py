@@ -241,3 +241,11 @@ def test_a_key_that_looks_like_a_pattern_is_a_name(project, monkeypatch):
     monkeypatch.setattr(template, "MIN_CHUNK_BYTES", 0)
     project.loads({"a.jsonl": "".join(f'{{"^n$":{n},"^day$":"2025-01-31","*":"x"}}\n' for n in range(300))})
     assert [row[0] for row in project.rows()] == [*range(300)]
+
+
+@pytest.mark.parametrize("uses_type_hints", [False, True])
+def test_a_column_that_a_few_words_turn_into_text_still_shows_its_decimal_mark(uses_type_hints):
+    converter = TextConverter(ColumnSpec("price", Format(), None, uses_type_hints=uses_type_hints))
+    for values in (["12,50"] * 40, ["12,50"] * 39 + ["on request"]):
+        converter.convert(pl.Series(values), pl.int_range(40, eager=True), RowErrors())
+    assert [(clue.column, clue.convention) for clue in converter.clues()] == [("price", "comma")]

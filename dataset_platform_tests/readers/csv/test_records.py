@@ -10,6 +10,7 @@ from dataset_platform.config.models.source import Format
 from dataset_platform.readers import formats, text_file
 from dataset_platform.readers.byte_source import ByteSource
 from dataset_platform.readers.csv import records
+from dataset_platform.readers.csv.dialect import CsvDialect
 
 QUARANTINE = {"on_invalid": "quarantine"}
 ONE_LINE = ["bolt", "hex nut", "", "red, large", 'the "best" one', "a; b"]
@@ -191,3 +192,12 @@ def test_a_quote_left_open_is_judged_at_the_limit_not_at_the_end(project, monkey
     project.declare(load=QUARANTINE)
     project.load('a,b\n1,x\n2,"y\n' + "3,z\n" * 2000)
     assert len(project.rows()) == 2001
+
+
+def test_moving_the_rest_of_a_value_never_splits_a_crlf():
+    splitter = records.RecordSplitter(CsvDialect(",", '"', escape="", multiline=True), 2)
+    rest = 'b",'.ljust(records._MAX_VALUE_REST - 1, "x") + "\r\n"
+    parts = list(splitter.split(['"a\r\n', rest + "c,d\r\n", "e,f\r\n"], 1))
+    assert sum(text_file.count_lines(part.text) for part in parts) == 4
+    assert not any(part.text.startswith("\n") for part in parts)
+    assert not any(chunk.endswith("\r") for chunk in splitter.join_value_rests(['"a\r\n', rest + "c,d\r\n"]))
