@@ -55,15 +55,13 @@ class _SplitChunk:
 class PlainSplitter:
     """Splits the chunks of one file. It remembers the leniency that the file has needed so far."""
 
-    def __init__(
-        self, settings: Format, dialect: CsvDialect, width: int, max_leniency: Leniency = Leniency.PADDED_QUOTES
-    ) -> None:
+    def __init__(self, settings: Format, dialect: CsvDialect, width: int) -> None:
         self._settings = settings
         self._dialect = dialect
         self._width = width
         self._leniency = Leniency.STRICT
         can_trim = settings.trim and dialect.delimiter != " "
-        self._max_leniency = max_leniency if can_trim else min(max_leniency, Leniency.LINE_BREAKS)
+        self._max_leniency = Leniency.PADDED_QUOTES if can_trim else Leniency.LINE_BREAKS
 
     def read(
         self, byte_chunks: Iterator[bytes | None], first_line: int, hints: LatestHints
@@ -148,18 +146,6 @@ class PlainSplitter:
         if leniency >= Leniency.PADDED_VALUES:
             cells = cells.with_columns(pl.all().str.strip_chars())
         return RawChunk.from_frame(empty_to_null(cells, self._settings).with_columns(lines))
-
-
-def read_plain_chunks(
-    byte_chunks: Iterator[bytes | None],
-    settings: Format,
-    dialect: CsvDialect,
-    width: int,
-    first_line: int,
-    hints: LatestHints,
-) -> Generator[RawChunk, None, int | None]:
-    """`PlainSplitter.read` for text that must have one row per line."""
-    return PlainSplitter(settings, dialect, width, Leniency.STRICT).read(byte_chunks, first_line, hints)
 
 
 def parse_plain_chunk(data: bytes, dialect: CsvDialect, width: int) -> pl.DataFrame | None:
