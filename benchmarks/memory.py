@@ -24,10 +24,9 @@ class Case:
     derived: str | None = None
     """The SQL of a second dataset, which is refreshed in place of a load."""
     planned: str | None = None
-    """The SQL that a plan then finds changed, together with new constraints on the table."""
+    """The SQL that a plan then finds changed, together with a new unique check on the table."""
 
 
-UNIQUE_ID = {"columns": {"id": {"unique": True}}}
 CHECKS = [
     {"column": "id", "unique": True},
     {"column": "amount", "min": 0},
@@ -35,7 +34,7 @@ CHECKS = [
 ]
 CASES = {
     "append": Case("Append, for comparison"),
-    "unique": Case("A `unique` column", UNIQUE_ID),
+    "unique": Case("A `unique` column", {"columns": {"id": {"unique": True}}}),
     "checks": Case("Checks: unique, range and references", {"checks": CHECKS}),
     "index": Case("An `index` column", {"columns": {"email": {"index": True}}}),
     "upsert_first": Case("Upsert into an empty table", {"load": {"key": "id"}}),
@@ -49,7 +48,7 @@ CASES = {
     ),
     "derived": Case("A derived `select *`", has_table=True, derived="select * from orders"),
     "plan": Case(
-        "`dsp plan` of a changed query and a new `unique`",
+        "`dsp plan` of a changed query and a new check",
         has_table=True,
         derived="select * from orders",
         planned="select * replace (amount + 1 as amount) from orders",
@@ -110,7 +109,7 @@ def measure(case: Case, folder: Path, row_count: int, *, has_text_keys: bool) ->
         figures = run(project, "refresh", "copy")
         if not case.planned:
             return figures
-        declare("orders", dict(UNIQUE_ID))
+        declare("orders", {"checks": CHECKS[:1]})
         declare("copy", {"source": {"type": "query", "sql": case.planned}})
         return run(project, "plan")
 
