@@ -19,10 +19,10 @@ from dataset_platform.catalog.value_hashes import hash_together, value_hash
 from dataset_platform.config.project import DatasetSpec
 from dataset_platform.errors import ConfigError
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
-from dataset_platform.loading.partitions import hash_partitions
 from dataset_platform.schema.columns import BATCH, VALID_FROM, VALID_TO, Columns
 from dataset_platform.schema.value_text import as_text
 from dataset_platform.store.delta.data_files import DataFile
+from dataset_platform.store.partitions import hash_partitions
 from dataset_platform.store.snapshot import Snapshot, scan_files
 from dataset_platform.text import counted, did_you_mean, shortened
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
+from itertools import chain
 
 import polars as pl
 
@@ -16,12 +18,15 @@ from dataset_platform.schema.columns import BATCH, LINE
 from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.schema.types import ColumnType, parse_literal
 from dataset_platform.store.partitions import (
+    COUNT,
+    count_keys,
     detached,
     filter_by_key,
-    has_repeats,
     in_line_order,
+    later_occurrences,
     line_partitions,
     partition_by_key,
+    partitioned,
 )
 from dataset_platform.store.pending_rows import value_ranges
 from dataset_platform.store.snapshot import Snapshot, folder_to_read, scan_files
@@ -29,7 +34,7 @@ from dataset_platform.text import did_you_mean, shortened
 
 MAX_DECIMAL_DIGITS = 38
 _EXACT_NUMBER_KINDS = ("integer", "long", "decimal")
-_COUNT = "_count"
+_WAS_IN_TABLE = "_was_in_table"
 _REFERENCE = "_reference"
 
 
@@ -176,8 +181,17 @@ def _missing_references(
         common_dtype = pl.Decimal(MAX_DECIMAL_DIGITS, max(column_type.scale, target_type.scale))
     wanted = rows.with_columns(pl.col(name).cast(common_dtype, strict=False).alias(_REFERENCE))
     present = target_rows.select(pl.col(target_column).cast(common_dtype, strict=False).alias(_REFERENCE))
-    for chunk in filter_by_key(wanted.collect_batches, present.collect_batches, [_REFERENCE], "anti", context.scratch):
-        yield chunk.drop(_REFERENCE)
+    values = partial(_distinct_in_each_chunk, wanted.select(_REFERENCE))
+    key = [_REFERENCE]
+    found = filter_by_key(values, present.collect_batches, key, "anti", context.scratch)
+    missing = partitioned(found, pl.lit(0), context.scratch)
+    if missing.count:
+        yield from wanted.filter(pl.col(_REFERENCE).is_null()).collect_batches()  # too large for the common type
+        yield from filter_by_key(wanted.collect_batches, partial(missing.chunks, 0), key, "semi", context.scratch)
+
+
+def _distinct_in_each_chunk(rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    return (detached(chunk.unique(), chunk.height) for chunk in rows.collect_batches())
 
 
 def _open_table(dataset_id: str, context: CheckContext) -> Snapshot:
@@ -190,26 +204,31 @@ def _duplicates_among_written(rule: CheckRule, written: pl.LazyFrame, context: C
     """A written row fails if the table had its values before, or if an earlier written row has them."""
     names = list(rule.columns)
     written = written.drop_nulls(names)
-    table = context.scan(value_ranges(written.select(names))).select(*names, pl.lit(1, pl.Int64).alias(_COUNT))
-    for rows, chunks in partition_by_key(written.collect_batches, table.collect_batches, names, context.scratch):
-        counts = table.clear().collect()
-        for chunk in chunks:
-            counts = pl.concat([counts, chunk])
-            if counts.height > rows.height:  # only to save memory
-                counts = detached(counts.join(rows, on=names, how="semi"), counts.height)
-            if has_repeats(counts, names):
-                counts = counts.group_by(names).agg(pl.sum(_COUNT))
-        if (counts := counts.filter(pl.col(_COUNT) > 1)).height:
-            repeated = rows.join(counts, on=names).sort(LINE)
-            was_in_table = pl.col(_COUNT) > pl.len().over(names)
-            yield detached(repeated.filter(was_in_table | ~pl.struct(names).is_first_distinct()), rows.height)
+    table = context.scan(value_ranges(written.select(names))).select(names)
+    for own, stored in partition_by_key(written.collect_batches, table.collect_batches, names, context.scratch):
+        counts = count_keys(own(), names)
+        in_table = count_keys(chain([counts.clear()], _narrowed(stored(), counts, names)), names)
+        repeated = in_table.filter(pl.col(COUNT) > 1)
+        if repeated.height:
+            repeated = repeated.join(counts, on=names, suffix="_written")
+            repeated = repeated.select(*names, (pl.col(COUNT) > pl.col(f"{COUNT}_written")).alias(_WAS_IN_TABLE))
+            candidates = _in_order((detached(rows.join(repeated, on=names), rows.height) for rows in own()), context)
+            yield from later_occurrences(candidates, names, pl.col(_WAS_IN_TABLE))
+
+
+def _narrowed(chunks: Iterable[pl.DataFrame], wanted: pl.DataFrame, names: list[str]) -> Iterator[pl.DataFrame]:
+    """The chunks without most of the rows that are not `wanted`. A join is needless until there are more than those."""
+    count = 0
+    for chunk in chunks:
+        count += chunk.height
+        yield chunk if count <= wanted.height else detached(chunk.join(wanted, on=names, how="semi"), chunk.height)
 
 
 def _duplicates_in_table(rule: CheckRule, table: pl.LazyFrame, context: CheckContext) -> Iterator[pl.DataFrame]:
     names = list(rule.columns)
-    for rows, _ in partition_by_key(table.drop_nulls(names).collect_batches, list, names, context.scratch):
-        if has_repeats(rows, names):
-            yield detached(rows.filter(~pl.struct(names).is_first_distinct()), rows.height)
+    for own, _ in partition_by_key(table.drop_nulls(names).collect_batches, list, names, context.scratch):
+        if (count_keys(own(), names)[COUNT] > 1).any():
+            yield from later_occurrences(own(), names, pl.lit(False))
 
 
 def _in_order(chunks: Iterable[pl.DataFrame], context: CheckContext) -> Iterator[pl.DataFrame]:

@@ -25,6 +25,7 @@ PARTITION_BYTES = 48 * 2**20
 PARTITION_LINES = 1_000_000
 MIN_ROW_BYTES = 48
 SAMPLES_PER_PARTITION = 200
+COUNT = "_count"
 _PARTITION = "_partition"
 
 
@@ -124,37 +125,75 @@ def has_repeats(rows: pl.DataFrame, key: Sequence[str]) -> bool:
 
 def partition_by_key(
     rows: Chunks, others: Chunks, key: Sequence[str], scratch: Path | None
-) -> Iterator[tuple[pl.DataFrame, Iterator[pl.DataFrame]]]:
-    """The rows in partitions that each have all rows of their keys, in order.
+) -> Iterator[tuple[Chunks, Chunks]]:
+    """The rows in partitions that each have all rows of their keys, in order, with the `others` that may have them too.
 
-    With each come those of `others` that may have the same keys. They come in chunks, so they can be any number.
+    A partition's distinct keys fit in memory. Its rows are one chunk, unless a key is very frequent.
     """
     held, count = _measure(rows())
     if count == 1:
-        yield held, _in_large_chunks(others())
+        yield lambda: [held], partial(_in_large_chunks, others, PARTITION_BYTES)
     if count <= 1:
         return
     number = pl.struct(pl.col(name).cast(held.schema[name], strict=False) for name in key).hash() % count
     own = partitioned(rows(), number, scratch)
     other = partitioned(others(), number, scratch)
     for partition in own.numbers():
-        yield own.read(partition), _in_large_chunks(other.chunks(partition))
+        yield (
+            partial(_in_large_chunks, partial(own.chunks, partition), 1.2 * PARTITION_BYTES),
+            partial(_in_large_chunks, partial(other.chunks, partition), PARTITION_BYTES),
+        )
 
 
 def filter_by_key(
     rows: Chunks, others: Chunks, key: Sequence[str], how: Literal["semi", "anti"], scratch: Path | None
 ) -> Iterator[pl.DataFrame]:
     """The rows whose key is among `others` (semi), or is not (anti), in any order."""
-    for remaining, chunks in partition_by_key(rows, others, key, scratch):
-        count = remaining.height
-        for chunk in chunks:
-            if how == "semi":
-                yield detached(remaining.join(chunk, on=key, how="semi"), count)
-            remaining = remaining.join(chunk, on=key, how="anti")
-            if remaining.is_empty():
-                break
-        if how == "anti":
-            yield detached(remaining, count)
+    for own, partners in partition_by_key(rows, others, key, scratch):
+        for remaining in own():
+            count = remaining.height
+            for chunk in partners():
+                if how == "semi":
+                    yield detached(remaining.join(chunk, on=key, how="semi"), count)
+                remaining = remaining.join(chunk, on=key, how="anti")
+                if remaining.is_empty():
+                    break
+            if how == "anti":
+                yield detached(remaining, count)
+
+
+def count_keys(chunks: Iterable[pl.DataFrame], key: Sequence[str]) -> pl.DataFrame:
+    """Each distinct key with its COUNT. There must be a chunk."""
+    counts = pl.DataFrame()
+    for chunk in chunks:
+        keys = chunk.select(key).with_columns(pl.lit(1, pl.Int64).alias(COUNT))
+        counts = pl.concat([counts, keys]) if counts.height else keys
+        if has_repeats(counts, key):
+            counts = detached(counts.group_by(key).agg(pl.sum(COUNT)), counts.height)
+    return counts
+
+
+def later_occurrences(chunks: Iterable[pl.DataFrame], key: Sequence[str], is_taken: pl.Expr) -> Iterator[pl.DataFrame]:
+    """The rows whose key an earlier row has, and all that meet `is_taken`. The distinct keys must fit in memory."""
+    seen = pl.DataFrame()
+    for rows in chunks:
+        keys = pl.concat([seen, rows.select(key)]) if seen.height else rows.select(key)
+        is_first = keys.select(pl.struct(key).is_first_distinct()).to_series()
+        yield detached(rows.filter(is_taken | ~is_first.slice(seen.height)), rows.height)
+        seen = detached(keys.filter(is_first), keys.height)
+
+
+def hash_partitions(
+    chunks: Iterator[pl.DataFrame], key: list[str], count: int, scratch: Path
+) -> Iterator[pl.DataFrame]:
+    """The rows in exactly `count` groups, by a hash of the key. The first chunk must be empty, and gives the schema."""
+    if count == 1:
+        yield pl.concat(chunks)
+        return
+    no_rows = next(chunks)
+    partitions = partitioned(chunks, pl.struct(key).hash() % count, scratch)
+    for number in range(count):
+        yield pl.concat([no_rows, *partitions.chunks(number)], rechunk=True)
 
 
 def partitioned(chunks: Iterable[pl.DataFrame], number: pl.Expr, scratch: Path | None) -> Partitions:
@@ -245,14 +284,14 @@ def _measure(chunks: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, int]:
     return pl.concat(held) if held else pl.DataFrame(), math.ceil(size / PARTITION_BYTES)
 
 
-def _in_large_chunks(chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _in_large_chunks(chunks: Chunks, min_bytes: float) -> Iterator[pl.DataFrame]:
     """Each chunk is joined with a whole partition, so small ones would take too long."""
     held = []
     size = 0.0
-    for chunk in chunks:
+    for chunk in chunks():
         held.append(chunk)
         size += memory_size(chunk)
-        if size > PARTITION_BYTES:
+        if size > min_bytes:
             yield pl.concat(held)
             held = []
             size = 0

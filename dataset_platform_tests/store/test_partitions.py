@@ -9,7 +9,15 @@ from polars.testing import assert_frame_equal
 
 from dataset_platform.schema.columns import LINE
 from dataset_platform.store import partitions, spool
-from dataset_platform.store.partitions import filter_by_key, join_by_line, line_partitions, sorted_chunks
+from dataset_platform.store.partitions import (
+    count_keys,
+    filter_by_key,
+    join_by_line,
+    later_occurrences,
+    line_partitions,
+    partition_by_key,
+    sorted_chunks,
+)
 from dataset_platform_tests.projects import Sandbox
 
 DATED = {"date_pattern": r"(\d{8})"}
@@ -17,6 +25,7 @@ QUARANTINE = {"on_invalid": "quarantine"}
 CHECKS = [
     {"column": "code", "unique": True},
     {"column": ["id", "name"], "unique": True, "severity": "warn"},
+    {"column": "name", "unique": True, "severity": "warn"},
     {"column": "n", "references": "d.id", "severity": "warn"},
 ]
 DATASETS = {
@@ -71,6 +80,18 @@ def test_keys_meet_although_their_integers_differ_in_width(tmp_path, small_parti
     others = pl.DataFrame({"k": [*range(-60, 60, 3)] * 2}, {"k": pl.Int32})
     found = pl.concat(filter_by_key(lambda: rows.iter_slices(9), lambda: others.iter_slices(7), ["k"], how, tmp_path))
     assert sorted(found["k"]) == [k for k in range(-50, 50) if (k % 3 == 0) == (how == "semi")]
+
+
+def test_a_frequent_key_comes_in_several_chunks(tmp_path, small_partitions):
+    rows = numbered(k=[0] * 90 + [*range(10)])
+    counts = []
+    repeats = []
+    for own, _ in partition_by_key(lambda: rows.iter_slices(9), list, ["k"], tmp_path):
+        assert max(map(len, own())) < 40
+        counts += count_keys(own(), ["k"]).rows()
+        repeats += later_occurrences(own(), ["k"], pl.col("k") == 7)
+    assert sorted(counts) == [(0, 91), *((k, 1) for k in range(1, 10))]
+    assert sorted(pl.concat(repeats)[LINE]) == [*range(1, 91), 97]
 
 
 def test_rows_are_found_by_line_across_chunks_and_partitions(tmp_path, small_partitions):

@@ -22,7 +22,6 @@ from dataset_platform.loading.deliveries.fetching import tombstone_items
 from dataset_platform.loading.delivery import Delivery, LoadItem
 from dataset_platform.loading.file_loader import FileLoader, find_cursor_column
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
-from dataset_platform.loading.partitions import hash_partitions
 from dataset_platform.loading.quarantine import keys_ever_quarantined
 from dataset_platform.loading.retention import expiry_condition
 from dataset_platform.loading.write import apply_delivery
@@ -33,6 +32,7 @@ from dataset_platform.schema.dtypes import dtype_of
 from dataset_platform.sources.pulls.increment import cursor_points
 from dataset_platform.sources.pulls.pulled_rows import PulledRows
 from dataset_platform.sources.pulls.row_writer import RowWriter, copy_rows
+from dataset_platform.store.partitions import hash_partitions
 from dataset_platform.store.pending_rows import ValueRanges
 from dataset_platform.store.workspace import dry_run_workspace
 

@@ -11,7 +11,15 @@ from dataset_platform.errors import Finding, Rejected
 from dataset_platform.loading.modes.scd2_versions import IS_CURRENT
 from dataset_platform.loading.modes.strategy import IncomingBatch, ModeStrategy
 from dataset_platform.schema.columns import BATCH, LINE, Column
-from dataset_platform.store.partitions import detached, has_repeats, in_line_order, line_partitions, partition_by_key
+from dataset_platform.store.partitions import (
+    COUNT,
+    count_keys,
+    detached,
+    in_line_order,
+    later_occurrences,
+    line_partitions,
+    partition_by_key,
+)
 from dataset_platform.store.pending_rows import value_ranges
 from dataset_platform.store.reports.report import RowCounts
 from dataset_platform.store.spool import Spool
@@ -125,15 +133,15 @@ def _written_repeats(batch: IncomingBatch, name: str, columns: list[str]) -> Ite
             parts = pending.parts(value_ranges(written.select(name)))
             yield from pending.scan(*parts).filter(~is_in_batch, is_compared).select(name).collect_batches()
 
-    for rows, chunks in partition_by_key(written.collect_batches, others, [name], batch.scratch):
-        values = rows[name]
-        is_taken = pl.repeat(False, rows.height, eager=True)
-        for chunk in chunks:
-            if (taken := chunk.join(rows, on=name, how="semi")).height:
-                is_taken |= values.is_in(taken[name].implode())
-        is_repeat = is_taken | values.is_duplicated() if has_repeats(rows, [name]) else is_taken
-        if is_repeat.any():
-            yield detached(rows.with_columns(is_taken.alias(_IN_OTHER_BATCH)).filter(is_repeat), rows.height)
+    for own, chunks in partition_by_key(written.collect_batches, others, [name], batch.scratch):
+        counts = count_keys(own(), [name])
+        is_taken = pl.repeat(False, counts.height, eager=True)
+        for chunk in chunks():
+            if (taken := chunk.join(counts, on=name, how="semi")).height:
+                is_taken |= counts[name].is_in(taken[name].implode())
+        repeats = counts.select(name, is_taken.alias(_IN_OTHER_BATCH)).filter(is_taken | (counts[COUNT] > 1))
+        for rows in own() if repeats.height else ():
+            yield detached(rows.join(repeats, on=name, maintain_order="left").unique(maintain_order=True), rows.height)
 
 
 def _rows_to_blame(batch: IncomingBatch, repeats: Spool, name: str, columns: list[str]) -> Iterator[pl.DataFrame]:
@@ -142,8 +150,10 @@ def _rows_to_blame(batch: IncomingBatch, repeats: Spool, name: str, columns: lis
         return
     incoming = batch.scan().select(*columns, LINE).drop_nulls(name)
     lines = line_partitions(batch.scratch)
-    for rows, chunks in partition_by_key(incoming.collect_batches, repeats.chunks, [name], batch.scratch):
-        if found := [chunk.unique(columns) for chunk in chunks]:
-            blamed = rows.join(pl.concat(found).unique(columns), on=columns, maintain_order="left")
-            lines.add(detached(blamed.filter(pl.col(_IN_OTHER_BATCH) | ~pl.col(name).is_first_distinct()), rows.height))
+    for own, chunks in partition_by_key(incoming.collect_batches, repeats.chunks, [name], batch.scratch):
+        if found := list(chunks()):
+            wanted = pl.concat(found).unique(columns)
+            candidates = (rows.join(wanted, on=columns, maintain_order="left") for rows in own())
+            for blamed in later_occurrences(candidates, [name], pl.col(_IN_OTHER_BATCH)):
+                lines.add(blamed)
     yield from in_line_order(lines)

@@ -4,7 +4,7 @@ Keys are matched one partition at a time, and each data file with a changed row 
 neither with the table nor with the batch.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -85,15 +85,18 @@ def match_keys(batch: IncomingBatch, rows: pl.LazyFrame, keep: Literal["first", 
     parts = parts_with_keys(batch, rows)
     matches = KeyMatches(parts, line_partitions(batch.scratch), line_partitions(batch.scratch))
     stored_keys = partial(located_rows, batch.pending, parts, key)
-    for keys, chunks in partition_by_key(incoming.collect_batches, stored_keys, key, batch.scratch):
-        if has_repeats(keys, key):
-            keys = keys.sort(order).unique(key, keep=keep)
-        _match_partition(batch, keys.select(*key, LINE).with_row_index(_POSITION), chunks, matches)
+    for own, stored in partition_by_key(incoming.collect_batches, stored_keys, key, batch.scratch):
+        keys = incoming.clear().collect()
+        for chunk in own():
+            keys = pl.concat([keys, chunk])
+            if has_repeats(keys, key):
+                keys = detached(keys.sort(order).unique(key, keep=keep), keys.height)
+        _match_partition(batch, keys.select(*key, LINE).with_row_index(_POSITION), stored(), matches)
     return matches
 
 
 def _match_partition(
-    batch: IncomingBatch, keys: pl.DataFrame, stored_keys: Iterator[pl.DataFrame], matches: KeyMatches
+    batch: IncomingBatch, keys: pl.DataFrame, stored_keys: Iterable[pl.DataFrame], matches: KeyMatches
 ) -> None:
     is_matched = pl.repeat(False, keys.height, eager=True)
     for chunk in stored_keys:

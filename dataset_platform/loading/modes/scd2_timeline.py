@@ -1,6 +1,6 @@
 """Mode history: finds each incoming row's place among the stored versions of its key. It reads only keys and times."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
@@ -67,14 +67,15 @@ def place_rows(
         updated_at = updated_at_in_utc(config, batch.pending.columns).alias(_UPDATED_AT)
         return located_rows(batch.pending, parts, [*key, VALID_FROM, VALID_TO, updated_at])
 
-    for times, chunks in partition_by_key(incoming.collect_batches, versions, key, batch.scratch):
+    for own, chunks in partition_by_key(incoming.collect_batches, versions, key, batch.scratch):
+        times = pl.concat(own())
         if not has_repeats(times, key):
             times = earliest = times.with_columns(pl.col(LINE).alias(KEY_ID))
         else:
             times = times.with_columns(pl.min(LINE).over(key).alias(KEY_ID)).sort(KEY_ID, START, LINE)
             times = times.filter(_DIFFERS_FROM_NEXT)
             earliest = times.filter(pl.col(KEY_ID).ne_missing(pl.col(KEY_ID).shift()))
-        stored = _stored_versions(key, earliest.drop(LINE), chunks)
+        stored = _stored_versions(key, earliest.drop(LINE), chunks())
         times = times.select(KEY_ID, LINE, START)
         if stored.is_empty():
             yield times.with_columns(_NEXT_INCOMING_START.alias(END), pl.lit(None, pl.UInt32).alias(PART))
@@ -120,7 +121,7 @@ def updated_at_in_utc(config: DatasetConfig, columns: Columns) -> pl.Expr:
     return values.fill_null(BEGINNING)
 
 
-def _stored_versions(key: Sequence[str], earliest: pl.DataFrame, chunks: Iterator[pl.DataFrame]) -> pl.DataFrame:
+def _stored_versions(key: Sequence[str], earliest: pl.DataFrame, chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """The times and positions of the incoming keys' stored versions, ordered by key and time.
 
     Of the versions that ended before a key's `earliest` incoming row, only the last is kept, which bounds the memory.

@@ -137,8 +137,9 @@ def _keys_with_equal_versions(batch: IncomingBatch, first: pl.Expr, second: pl.E
     not_compared = {BATCH, *config.generated_columns} - {config.load.updated_at, *key}
     names = [name for name in pending.scan().collect_schema() if name not in not_compared]
     firsts, seconds = (partial(located_rows, pending, pending.parts(), names, each) for each in (first, second))
-    for rows, chunks in partition_by_key(firsts, seconds, key, batch.scratch):
-        for chunk in chunks:  # paired by position, because Polars cannot join map columns
+    for own, chunks in partition_by_key(firsts, seconds, key, batch.scratch):
+        rows = pl.concat(own())
+        for chunk in chunks():  # paired by position, because Polars cannot join map columns
             pairs = rows.select(key).with_row_index(STORED_ROW).join(chunk.select(key).with_row_index(_PARTNER), on=key)
             differs = _differs(rows[pairs[STORED_ROW]], chunk.select(names)[pairs[_PARTNER]])
             yield detached(pairs.select(key).filter(~differs), rows.height)
