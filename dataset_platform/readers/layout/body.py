@@ -19,7 +19,7 @@ HINT = (
 )
 """Labels of totals and trailers. They need other evidence too, since a customer may be called Total."""
 _SHAPES = re.compile(
-    r"(?i)(?P<empty>|null|n/a|na|#n/a|\\n|nan|none|[-–—?:….]{1,3}|[<>]\s?\d[\d.,]*)"  # or what stands in for a value
+    r"(?i)(?P<empty>|null|#?n[/.]?[ad]\.?|\\n|nan|none|unknown|missing|tb[acd]|[-–—?:….]{1,3}|[<>]\s?[\w.,]+)"
     r"|(?P<date>\d{1,4}[-/.]\w{1,9}[-/.](?:\d\d|\d{4})(?:[T ].*\d.*)?|\d{4}(?:-\d|[ -]?q)\d|\d+:\d\d[\d:.]*"
     r"|\d\d?\.? [^\W\d]{3,9}\.? \d{4}|[a-z]{3,9} \d\d?, \d{4})"
     r"|(?P<number>[-+−(]?[$€£¥]?\s?-?[.,]?\d[\d.,'’\s]*(?:e[-+]\d+)?[$€£¥%]?[-)*]?"
@@ -32,7 +32,7 @@ _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 @lru_cache(maxsize=1024)
 def _shape(pattern: bytes) -> str:
-    """`text`, or the group of `_SHAPES` for a cell whose digits are zeros. A rough test in any locale."""
+    """`text`, or the group of `_SHAPES` for a cell whose digits are zeros. What stands in for a value is `empty`."""
     match = _SHAPES.fullmatch(pattern.decode())
     return str(match.lastgroup) if match else "text"
 
@@ -47,7 +47,10 @@ class SampleRow:
 
     @cached_property
     def shapes(self) -> list[str]:
-        return [_shape(cell[:100].encode().translate(_DIGITS_TO_ZERO)) for cell in self.cells]
+        """A star marks a total only at the row's start. Elsewhere it is a wildcard, or hides a value."""
+        first = self.text
+        cells = (cell if cell == first else cell.lstrip("* ") for cell in self.cells)
+        return [_shape(cell[:100].encode().translate(_DIGITS_TO_ZERO)) for cell in cells]
 
     @property
     def filled_count(self) -> int:

@@ -153,14 +153,13 @@ def _footnotes(footer: list[SampleRow], rows: list[SampleRow], body: Body, setti
     first = footer[0]
     is_apart = first.line in after_gaps(rows)
     are_remarks = all(row.is_remark for row in footer)
-    _, _, gaps, weight = body.compare(first)
-    lacks_values = any(position in gaps or len(first.cells) != body.width for position in body.value_positions)
-    lacks_values = lacks_values and not re.search(r"\d", "".join(first.cells))
-    are_notes = weight >= DOUBT if are_remarks else len(footer) == 1 and lacks_values
-    is_count = (
-        len(footer) == 1 and first.shapes[0] == "hint" and first.holds_count(count - 1) and (count > 10 or bool(gaps))
-    )
-    if is_count or (is_apart and are_notes and any(" " in row.text for row in footer)):
+    _, conflicts, gaps, weight = body.compare(first)
+    # An empty line and empty cells are not enough: a record that was added by hand has them too.
+    is_odd = first.cells.index(first.text) in conflicts or (len(first.cells) != body.width and body.width > 2)
+    are_words = are_remarks or (len(footer) == 1 and not re.search(r"\d", "".join(first.cells)))
+    is_count = len(footer) == 1 and first.shapes[0] == "hint" and first.holds_count(count - 1)
+    are_notes = is_apart and is_odd and weight >= DOUBT and are_words and any(" " in row.text for row in footer)
+    if are_notes or (is_count and (count > 10 or gaps)):
         return [row.line for row in footer]
     if any(len(row.cells) == body.width for row in footer) or (len(footer) > 1 and (are_remarks or is_apart)):
         choice = _skip_footer(rows[rows.index(first) :], settings)

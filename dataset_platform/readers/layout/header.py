@@ -8,7 +8,7 @@ from itertools import islice, pairwise, takewhile
 from dataset_platform.config.models.source import Format
 from dataset_platform.errors import Choice, Finding, Rejected
 from dataset_platform.readers.layout.body import DOUBT, SAMPLE_ROWS, STRONG, Body, SampleRow
-from dataset_platform.readers.layout.labels import compare_header, names_columns
+from dataset_platform.readers.layout.labels import UNIT, compare_header, names_columns, starts_with_usual_names
 from dataset_platform.readers.layout.tables import (
     CHOOSE_TABLE,
     count_sparse_rows,
@@ -139,7 +139,7 @@ def _may_be_wide_title(rows: list[SampleRow]) -> bool:
     """Above only text, a row as wide as the table may be a title if it is half empty, set apart or dated."""
     first, second, third, *_ = rows
     is_sparse = bool(first.cells[0]) and first.filled_count <= second.filled_count / 2
-    is_apart = second.is_apart_from(first) and not third.is_apart_from(second)
+    is_apart = second.is_apart_from(first) and not third.is_apart_from(second) and not starts_with_usual_names(first)
     is_odd = is_sparse or is_apart or first.shapes.count("date") == 1
     return is_odd and all(second.cells) and not Body(rows[1:], len(first.cells)).shapes
 
@@ -161,11 +161,13 @@ def _is_header(first: SampleRow, body: Body, known_headers: KnownHeaders) -> boo
         return True
     if not body.rows:
         return first.is_all_text
-    values, labels, _, weight = compare_header(body, first)
+    values, labels, gaps, weight = compare_header(body, first)
     if labels:  # whole numbers may name columns too
         return len(labels) >= sum(not first.cells[position].isdecimal() for position in values)
-    weight += DOUBT * known_count + (DOUBT if _is_series(first.cells) else 0)
-    return not values and weight >= STRONG
+    if _is_series(first.cells):  # numbers too, if they follow an index without a name
+        return not values or 0 in gaps
+    is_named = known_count > 0 or (starts_with_usual_names(first) and not body.recurs(first))
+    return not values and (is_named or weight >= STRONG)
 
 
 def _is_series(cells: list[str]) -> bool:
@@ -202,13 +204,9 @@ def _are_measurements(first: SampleRow, body: Body) -> bool:
 
 def _more_header_rows(header: SampleRow, below: list[SampleRow], body: Body, settings: Format) -> list[SampleRow]:
     """The rows of labels between the header and the first record."""
-    if not below or (body.fits(below[0]) and compare_header(body, below[0]).matches):
+    if len(below) < (2 if body.width == 1 else 1) or (body.fits(below[0]) and compare_header(body, below[0]).matches):
         return []
     body = Body(below[1:], body.width)
-    # One word among numbers may be an invalid value, and one row says little about a column of text.
-    min_weight = DOUBT if body.shapes or len(body.rows) < 2 or body.width == 1 else STRONG
-    if body.width == 1 and not body.rows:
-        return []
     count = 0
     for row in takewhile(lambda row: len(row.cells) == body.width, below[:MAX_TITLE_ROWS]):
         cells = ["" if cell in settings.null_values else cell for cell in row.cells]
@@ -217,7 +215,7 @@ def _more_header_rows(header: SampleRow, below: list[SampleRow], body: Body, set
         if completes_header and (labels or not cells[0]):
             weight += STRONG
         is_heading = body.width > 1 and not any(cells[1:])
-        if not values and not is_heading and weight >= min_weight:
+        if not values and not is_heading and weight >= DOUBT:  # one word among numbers may be an invalid value
             count = below.index(row) + 1
         elif not labels:
             break
@@ -225,13 +223,10 @@ def _more_header_rows(header: SampleRow, below: list[SampleRow], body: Body, set
 
 
 def _are_units(header: SampleRow, rows: list[SampleRow], body: Body) -> bool:
-    """Whether the rows have only short words or symbols above numbers, and the header needs no more names."""
-    positions = {position for row in rows for position, cell in enumerate(row.cells) if cell}
-    are_in_number_columns = all(position and body.shapes.get(position) == "number" for position in positions)
+    """Whether the rows have only known units above numbers, and the header needs no more names."""
+    cells = [(position, cell) for row in rows for position, cell in enumerate(row.cells) if cell]
     has_names = len(set(header.cells) - {""}) == body.width
-    cells = [cell for row in rows for cell in row.cells]
-    are_words = all(row.is_all_text for row in rows) and not any(re.fullmatch(r"[\w ]{4,}", cell) for cell in cells)
-    return has_names and are_words and are_in_number_columns
+    return has_names and all(body.shapes.get(position) == "number" and UNIT.fullmatch(cell) for position, cell in cells)
 
 
 def _reject_more_header_rows(header: SampleRow, rows: list[SampleRow]) -> None:

@@ -4,6 +4,7 @@ Polars picks the few rows of a chunk that may be one. They are then compared wit
 """
 
 import re
+from functools import cache
 from itertools import pairwise
 
 import polars as pl
@@ -148,16 +149,18 @@ def _label_rows(body: Body, rows: pl.DataFrame, is_candidate: pl.Expr | None = N
                 return rows.clear()
             rows = rows.filter(has_word)
         return rows
-    named = rows
-    for position in range(2):
-        last_word = (
-            pl.nth(position).str.to_lowercase().str.replace_all("_", " ", literal=True).str.split(" ").list.last()
-        )
-        named = named.filter(last_word.is_in(list(usual_names()))) if named.height else named
+    named = rows.filter(rows.to_series(0).is_in(_name_spellings()))
+    named = named.filter(pl.nth(1).is_in(_name_spellings())) if named.height else named
     if is_candidate is None:
         return named
     is_one_line = ~pl.any_horizontal(pl.exclude(LINE).str.contains("\n", literal=True)).fill_null(False)
     return rows.filter(pl.col(LINE).is_in(named[LINE].implode()) | (is_candidate & is_one_line.shift(fill_value=True)))
+
+
+@cache
+def _name_spellings() -> pl.Series:
+    """The usual names in each letter case, as one list. A lookup is much cheaper than changing a column's case."""
+    return pl.Series([[case(name) for name in usual_names() for case in (str.lower, str.title, str.upper)]])
 
 
 def _lone_text_rows(body: Body, rows: pl.DataFrame) -> pl.DataFrame:

@@ -11,9 +11,14 @@ from itertools import groupby
 
 from dataset_platform.readers.layout.body import DOUBT, STRONG, WEAK, Body, Evidence, SampleRow
 
+UNIT = re.compile(
+    r"[(\[]?(?:[%‰$€£¥]|°[CF]?|[kMGcmµμn]?(?:[gmsl]|Hz|Wh?|Pa|mol)[²³23]?|[km][AVNJL]|h|hPa|min|bar|ppm|rpm|dB|lbs?|ft"
+    r"|mph|pcs|[kKMGT]B|[kMT]?(?:EUR|USD|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN))(?:/\w{1,3})?[)\]]?|\[[AVNKJL]\]"
+)
+"""Units of measure. Any other short word above numbers may stand in for a value, as `ND` and `(D)` do."""
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _WORD = re.compile(r"[A-Z]?[a-z]+(?=[A-Z])|[^\s_./()\[\]:#*\d]+")
-_VARIETIES = (0.03, 0.1, 0.5, 0.5, 1)
+_VARIETIES = (0.015, 0.1, 0.5, 0.5, 1)
 """For each of `_traits`, the variety that is expected before any value was seen."""
 _COST_PER_CELL = 1
 """Taken off each cell's weight, so that the small surprises of a wide row of data do not add up."""
@@ -31,8 +36,6 @@ def compare_header(body: Body, row: SampleRow) -> Evidence:
     weight: float = STRONG * len(labels)
     if 0 in gaps or (labels and row.shapes[0] == "empty"):
         weight += WEAK
-    elif gaps:
-        weight += WEAK / 2
     if not matches and len(labels) < 2:  # otherwise they decide
         weight += _text_weight(body, row, labels)
     return Evidence(matches, labels, gaps, weight)
@@ -62,8 +65,7 @@ def surprise(cell: str, column: list[str]) -> float:
 
 def starts_with_usual_names(row: SampleRow) -> bool:
     """A cheap test for a header among rows of text. `inner_rows.py` has it as an expression."""
-    last_words = (cell.lower().replace("_", " ").rpartition(" ")[2] for cell in row.cells[:2])
-    return all(word in usual_names() for word in last_words)
+    return all(cell.lower() in usual_names() for cell in row.cells[:2])
 
 
 @cache
@@ -77,35 +79,30 @@ def usual_names() -> dict[str, int]:
 def _text_weight(body: Body, row: SampleRow, labels: list[int]) -> float:
     """What the way of writing says, cell by cell and across the row."""
     weight = 0.0
+    others = [other.cells for other in body.rows if other.cells != row.cells]
     for position, cell in enumerate(row.cells[: body.width]):
         if not cell:
             continue
         cell = cell[:100]
-        column = [
-            other.cells[position][:100] for other in body.rows if other.cells[position] and other.cells != row.cells
-        ]
+        column = [cells[position][:100] for cells in others if cells[position]]
         as_name = _name_weight_above(cell, column)
         if position in labels:
             weight += as_name / 2
         elif cell in column:
             weight -= _COST_PER_CELL if as_name else STRONG
-        elif position in body.shapes and row.shapes[position] != "empty":  # the column has other such words
-            weight += max(as_name, STRONG + 1)
         else:
             is_label = row.shapes[position] not in ("empty", "prose") or cell.endswith("?") or len(column) > 20
             bits = surprise(cell, column) if column else 1
             weight += max(as_name, bits if is_label else 0) - (_COST_PER_CELL if body.width > 1 else 0)
-    if {"lower", "capitalized"} <= set(map(_style, filter(None, row.cells))):
-        weight -= 2
+    if len({"lower", "capitalized", "capitals"}.intersection(map(_style, filter(None, row.cells)))) > 1:
+        weight -= 2  # a header's names are written alike
     return weight
 
 
 def _name_weight_above(cell: str, column: list[str]) -> int:
-    """A usual name says little above more of its kind, as in a data dictionary, or as `n` above `y`."""
+    """A usual name says little above more of its kind, as in a data dictionary."""
     weight = name_weight(cell)
     words = [text for text in column if len(text) > 1]
-    if cell in ("a", "n") and words != column:
-        return WEAK + 1
     tolerated = max(len(column) / 8, 0 if weight == DOUBT else 1)
     return WEAK - 1 if weight and sum(name_weight(text) >= weight for text in words) > tolerated else weight
 
@@ -120,8 +117,7 @@ def name_weight(cell: str) -> int:
         return names[words[-1]]
     has_usual_ending = any(f"-{words[-1][start:]}" in names for start in range(len(words[-1])))
     has_usual_word = any(len(word) > 1 and names.get(word) == DOUBT for word in (words[0], words[-1]))
-    is_unit = cell.startswith(("(", "[")) and cell.endswith((")", "]"))
-    return WEAK + 1 if has_usual_ending or is_unit or (has_usual_word and len(words) < 5) else 0
+    return WEAK + 1 if has_usual_ending or UNIT.fullmatch(cell) or (has_usual_word and len(words) < 5) else 0
 
 
 @lru_cache(maxsize=1024)

@@ -108,7 +108,8 @@ def _interrupts(block: list[SampleRow], above: SampleRow, row: SampleRow) -> boo
         # In metadata, and in a data dictionary, other rows start with such names too.
         is_candidate = starts_with_usual_names(row) and not all(name_weight(other.text[:100]) for other in block[-2:])
         return is_candidate and names_columns(Body(block[1:], len(above.cells)), row, DOUBT)
-    is_named = len(values) > 1 and (0 in values or len(set(row.cells)) == len(row.cells))
+    # Words in the place of values may be answers, such as `absent`.
+    is_named = len(values) > 1 and (0 in values or any(name_weight(cell[:100]) == DOUBT for cell in row.cells))
     is_new = row.is_remark or len(row.cells) != len(above.cells) or is_named or starts_with_usual_names(row)
     return is_new and set(row.shapes[: row.filled_count]) <= TEXT_SHAPES
 

@@ -159,7 +159,9 @@ def _entries(body: Body, rows: pl.DataFrame, tries_all: bool) -> Iterator[_Entry
             marks: _Marks = frozenset([*odd, *gaps, *{"hint"}.intersection(row.shapes)])
             weight = weight or (STRONG if "hint" in marks else 0) + (WEAK if gaps else 0)
             is_unlabelled = not row.cells[0] and set(row.shapes) == {"empty", "number"}
-            yield _Entry(line, 1, sums, marks, weight, is_marked="hint" in marks or is_unlabelled, label=row.cells[0])
+            is_starred_record = row.cells[0] == "*" and all(row.cells) and not body.recurs(row)
+            is_marked = is_unlabelled or ("hint" in marks and not is_starred_record)
+            yield _Entry(line, 1, sums, marks, weight, is_marked, label=row.cells[0])
         elif any(sums):
             yield _Entry(line, size, sums)
 
@@ -197,11 +199,8 @@ def _ends_with_sum(entries: list[_Entry]) -> bool:
 
     Numbers that count up, such as 10, 20 and 30, and rows named `a`, `b` and `c`, have a simpler explanation.
     """
-    if (
-        sum(entry.size for entry in entries) < 3
-        or entries[-1].marks is None
-        or re.fullmatch("[b-z]", entries[-1].label)
-    ):
+    size = sum(entry.size for entry in entries)
+    if size < 3 or entries[-1].marks is None or re.fullmatch("[b-z]", entries[-1].label):
         return False
     columns = [list(column) for column in zip(*(entry.amounts for entry in entries), strict=True) if any(column)]
     counts_up = all(column == [column[0], 2 * column[0], 3 * column[0]] for column in columns)

@@ -131,6 +131,52 @@ def test_a_table_dressed_as_a_report_loads_equal_or_is_refused(seed):
     assert refused < 20
 
 
+def rows_of(text):
+    return [line.split(",") if line else [] for line in text.split("/")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "merger_target/Acme",
+        "Employee/Ann Lee/Bob Ray/Cy Fox",
+        "word/the/and/of/to",
+        "name,city//Ann,Rome/Bob,Oslo",
+        ",0,1/0,0.53,0.12/1,0.77,0.91/2,0.15,0.44",
+        "name,job/Ann,Author/Bob,Cook/Cy,Nurse",
+        "role,permission/admin,*/editor,write/viewer,read",
+        "area,count,rate/North,120,1.2/South,*,*/East,95,0.9/West,*,*",
+        "site,lead,zinc/,ND,<LOD/North,0.5,1.2/South,0.7,1.9/East,0.4,1.1",
+        "price,cost/tbd,unknown/10.5,7.2/11.5,8.1/12.0,9.9",
+        "name,score,bonus/Ann,5,1/Bob,7,2/Cy,6,3/Ed,absent,excused/Fay,4,1/Gil,8,2",
+    ],
+)
+def test_an_ordinary_table_loads_whole(text):
+    assert read(rows_of(text)) == list(filter(None, rows_of(text)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "student,math,art/,A,B/Bob,71,80/Cy,65,77/Di,90,58",
+        "county,jobs,pay/,(D),(D)/North,50,12/South,70,19/East,40,11",
+        "name,city,age/Ann Lee,Rome,31/Bob Ray,Oslo,45/Cy Fox,Bern,28//Di Fox,Paris,",
+        "id,name,city/1,Ann Lee,Rome/2,Bob Ray,Oslo/3,Cy Fox,Bern//,Di Fox,Paris",
+        "name,city/Ann Lee,Rome/Bob Ray,Oslo/Cy Fox,Bern//Di Fox",
+        "default,plan,price/,Basic,9.99/,Addon,14.99/*,Bundle,24.98",
+        "New York,USA/Paris,France/Rome,Italy/Oslo,Norway",
+    ],
+)
+def test_a_row_that_may_be_a_record_is_not_left_out_without_asking(text):
+    assert read(rows_of(text)) is None
+
+
+@pytest.mark.parametrize("units", ["s,°C,hPa", "[s],[N],[%]", ",(mm),EUR"])
+def test_known_units_are_left_out(units):
+    header, *rows = rows_of("time,first,second/0.1,20.1,1013/0.2,20.3,1012/0.3,20.2,1014")
+    assert read([header, units.split(","), *rows]) == [header, *rows]
+
+
 def test_text_without_a_header_or_with_a_second_one_is_refused():
     chance = Random(0)
     for _ in range(60):

@@ -44,7 +44,7 @@ def offered_choices(content):
         ("IBM,Armonk\n" + "Acme,Lyon\nGlobex,Amsterdam\nInitech,Pau\nHooli,Berlin\n", {"header": False}, 5),
         ("Ann,Product Manager\nBob,Cook\nCy,Nurse\n", {"header": False}, 3),
         ("city,temp\n,error\nLyon,12\nPau,15\n", {"header_rows": 1}, 3),
-        ("name,n\nann,5\nbob,9\n\nMary Ann,unknown\n", {"skip_footer": 1}, 2),
+        ("name,n\nann,5\nbob,9\n\nMary Ann,absent\n", {"skip_footer": 1}, 2),
         ("Ann,Lyon\nBob,Nice\n", {"header": False}, 2),
         ("Ada\nGrace\nEdsger\n", {"header": False}, 3),
         ("name,city,role\nNom,Ville,Rôle\nAnn,Lyon,cook\n", {"header_rows": 2}, 1),
@@ -265,10 +265,10 @@ def test_a_first_row_of_text_without_a_known_header_looks_like_data(project):
 @pytest.mark.slow
 def test_a_header_that_has_loaded_once_needs_no_other_evidence_in_a_reload(project):
     project.reads_as(header=True)
-    project.loads("Winner,Venue\nAnn,Lyon\nBob,Nice\nCarla,Amsterdam\n")
+    project.loads("Champion,Arena\nAnn,Lyon\nBob,Nice\nCarla,Amsterdam\n")
     project.reads_as()
     project.dsp("reload", "d", "--yes")
-    assert project.rows("winner") == [("Ann",), ("Bob",), ("Carla",)]
+    assert project.rows("champion") == [("Ann",), ("Bob",), ("Carla",)]
 
 
 @pytest.mark.slow
