@@ -42,7 +42,7 @@ def even_out(rows: list[SampleRow]) -> list[SampleRow]:
         filled_cells[len(row.cells)] += row.filled_count
     row_counts = Counter(len(row.cells) for row in reversed(rows))  # in a tie, the body outweighs the header
     main_width = max(filled_cells, key=filled_cells.__getitem__)
-    used = max(_used_width(row.cells) for row in rows if len(row.cells) == main_width)
+    used = max(_used_width(row.cells) for row in rows if len(row.cells) <= main_width)
     widths = {len(row.cells) for row in rows if _used_width(row.cells) <= used <= len(row.cells)}
     width = max((width for width in row_counts if width in widths), key=row_counts.__getitem__)
     return [

@@ -52,3 +52,8 @@ def test_rows_without_a_header_may_end_in_a_delimiter(project):
 )
 def test_a_row_whose_cells_may_have_shifted_is_invalid(project, content):
     assert "line 3: has" in project.refuses(content)
+
+
+def test_rows_may_end_in_a_delimiter_after_a_column_that_is_always_empty(project):
+    project.loads("day,amount,check\n2025-01-13,4.50,,\n2025-01-14,20.00,,\n2025-01-15,7.25,,\n")
+    assert project.rows("check") == [(None,)] * 3
