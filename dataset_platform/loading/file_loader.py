@@ -269,6 +269,7 @@ class FileLoader:
         try:
             with log.step("read and conform"):
                 self._read(table, parsed, rows)
+            parsed = parsed.with_full_schema()  # with the keys that came late, which are known by now
             check_unchanged()
             if item.replayed_entry:
                 self._leave_out_corrected_rows(table, rows)
