@@ -3,6 +3,7 @@
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -70,6 +71,7 @@ def _read_large_array(source: ByteSource, settings: Format) -> ParsedFile | None
     except SampleMismatch:
         return None
 
+    @cache
     def corrected_schema() -> ParsedFile | None:
         try:
             return streamed.corrected_schema()

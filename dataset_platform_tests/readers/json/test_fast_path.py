@@ -217,3 +217,12 @@ def test_json_lines_load_the_same_on_both_paths(tmp_path_factory, monkeypatch, d
         assert load(text, "on") == load(text, "off")
 
     compare()
+
+
+@pytest.mark.parametrize(("name", "frame", "separator"), [("b.jsonl", "%s", "\n"), ("b.json", "[%s]", ",")])
+def test_a_key_that_comes_late_in_a_later_file_is_reported_as_new(project, monkeypatch, name, frame, separator):
+    monkeypatch.setattr(text_file, "CHUNK_SIZE", 100)
+    monkeypatch.setattr(large_array, "MIN_DOCUMENT_CHARACTERS", 50)
+    project.loads({"a.jsonl": '{"id":0}'})
+    report = project.loads({name: frame % f'{RECORDS},{{"late":1}}'.replace(",", separator)})
+    assert [(change.kind, change.column) for change in report.files[0].schema_changes] == [("new", "late")]
