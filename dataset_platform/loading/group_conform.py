@@ -206,15 +206,9 @@ class ConformedGroup:
         """`{}` in the place of a scalar is null in a file that has nothing else there, but not beside other values."""
         files = set() if self.invalid is None else set(self.invalid.filter(value="{}")[FILE])
         for name, shape in zip(self._file.column_names, self._parsed.shapes, strict=False):
-            column = self._file.columns.get(name)
-            if column is None or shape == SCALAR_SHAPE or str(STRING) not in str(column.type):
-                continue
-            values = self.rows.select(FILE, value=self.rows[name]).drop_nulls()
-            if column.type == STRING:
-                is_suspect = (pl.col("value") == "{}").all().over(FILE)
-            else:
-                is_suspect = pl.struct("value").struct.json_encode().str.contains('"{}"', literal=True)
-            files.update(values.filter(is_suspect)[FILE].unique())
+            if shape != SCALAR_SHAPE and name in self.rows.columns:
+                for texts in _text_leaves(self.rows.select(FILE, value=self.rows[name].to_physical())):
+                    files.update(texts.filter((pl.col("value") == "{}").all().over(FILE))[FILE].unique())
         return files
 
     def _hand_back(self, positions: Iterable[int]) -> None:
@@ -266,6 +260,18 @@ def _text_of(chunks: Sequence[RawChunk], position: int, parsed: ParsedFile) -> p
         text = cells_as_text(column)
         texts.append(text if is_native is None else null_unless(text, ~is_native.fill_null(False)))
     return pl.concat(texts).str.strip_chars() if parsed.value_kind == "xml" else pl.concat(texts)
+
+
+def _text_leaves(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """For each place in the column `value` that holds text, the rows with that text instead, and none for a null."""
+    values = rows["value"]
+    if values.dtype == pl.String:
+        yield rows.drop_nulls()
+    elif values.dtype == pl.List:
+        yield from _text_leaves(rows.filter(values.list.len() > 0).explode("value"))
+    elif values.dtype == pl.Struct:
+        for field in values.struct.unnest():
+            yield from _text_leaves(rows.with_columns(value=field))
 
 
 def _all_shapes(shapes: Sequence[NestedShape]) -> Iterator[NestedShape]:
