@@ -75,6 +75,8 @@ class DerivedDeliveries:
         context.report.files = []
         for table in self._upstream.inputs:
             raise_on_external_change(table.snapshot)
+        if context.request.only_if_due:  # the sensor may be faster than the upload that chose what is to run
+            context.pending.skipped_downstream = [*context.request.skipped_downstream, *self._upstream.held_back()]
         rebuilds = self.will_clear_table()
         if rebuilds or self._is_preview or self._is_worth_a_run():
             if self._keeps_cursor and not rebuilds and not context.request.full:

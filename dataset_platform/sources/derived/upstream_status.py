@@ -116,6 +116,17 @@ class UpstreamStatus:
             return True
         return self.has_new_input
 
+    def held_back(self) -> set[str]:
+        """The datasets further downstream that none of the unhandled changes of the inputs was to trigger."""
+        handled = self._snapshot.ledger.state.handled_triggers
+        held_by_input = []
+        for table in self._incremental_inputs or self.inputs:
+            state = table.snapshot.ledger.state
+            last_signal = int(handled.get(table.id, 0))
+            if state.signal_for(self._dataset.id) != last_signal:
+                held_by_input.append({name for name, signal in state.held_signals.items() if signal <= last_signal})
+        return set.intersection(*held_by_input) if held_by_input else set()
+
     # Whether to rebuild
 
     @cached_property

@@ -10,9 +10,11 @@ from playwright.sync_api import expect
 from dataset_platform import api
 from dataset_platform.config.models.modes import LOAD_MODES
 from dataset_platform.config.project import ProjectConfig
+from dataset_platform.loading.request import LoadRequest
 from dataset_platform.server.site.upload import MODE_LABELS
 from dataset_platform.store import staged_uploads
 from dataset_platform.store.audit import read_audit_events
+from dataset_platform.store.reports.report import Trigger
 from dataset_platform_tests.dev import TIMEOUT_SECONDS
 from dataset_platform_tests.projects import holds
 from dataset_platform_tests.server.clients import ADMIN, keys_of, new_key, running
@@ -303,6 +305,28 @@ def test_only_the_chosen_downstream_datasets_run_now_or_by_the_sensor(project):
     assert due() == set()
     project.loads("id\n3\n")
     assert due() == {"yes_", "no_"}
+
+
+def test_a_dataset_is_held_back_even_if_the_sensor_runs_its_input_before_the_upload_does(project, monkeypatch):
+    project.loads("id\n1\n")
+    for name, source in {"e": "d", "f": "e", "held": "f"}.items():
+        project.other(name).declare(source={"type": "query", "sql": f"select * from {source}"})
+        project.other(name).refreshes()
+
+    def rows_after_the_sensor():
+        request = LoadRequest(Trigger(kind="sensor", name="changed_inputs"), only_if_due=True)
+        for name in ("e", "f", "held"):
+            api.loading.run_load(ProjectConfig(project.root).dataset(name), api.Caller(request.started_by), request)
+        return [len(project.other(name).rows()) for name in ("e", "f", "held")]
+
+    monkeypatch.setattr(api.staged_uploads, "_run_downstream", lambda *_: {})
+    client = loader(project)
+    for number in (2, 3):
+        press(client, send(client, f"id\n{number}\n"), "Load 1 file", {"run": ["e", "f"]})
+        assert rows_after_the_sensor() == [number, number, 1]
+    project.loads("id\n4\n")
+    press(client, send(client, "id\n5\n"), "Load 1 file", {"run": ["e", "f"]})
+    assert rows_after_the_sensor() == [5, 5, 5]  # the load before the upload was to trigger it
 
 
 def test_an_upload_key_works_without_a_login_until_it_is_revoked(project):
