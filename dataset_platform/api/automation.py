@@ -9,10 +9,11 @@ from dataset_platform.catalog.status import finder
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.sources.derived.upstream_status import UpstreamStatus
 from dataset_platform.sources.files.dropzone import REPORT_SUFFIX
+from dataset_platform.store.activity import activity_reader
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
 from dataset_platform.store.snapshot import Snapshot
-from dataset_platform.store.workspace import Workspace
+from dataset_platform.store.workspace import Workspace, list_workspaces
 
 
 def upstream_status(dataset: DatasetSpec) -> UpstreamStatus:
@@ -23,6 +24,16 @@ def upstream_status(dataset: DatasetSpec) -> UpstreamStatus:
 def problems_change_token(project: ProjectConfig, dataset_id: str) -> str:
     """A value that changes whenever the dataset's open problems may have. It is much cheaper than finding them."""
     return finder.problems_change_token(project, dataset_id)
+
+
+def activity_readers(project: ProjectConfig) -> list[Callable[[str], str]]:
+    """For each lake that the project reads, a function from a dataset's id to a text that changes with work on it."""
+    return [activity_reader(source.lake) for source in (project, project.production) if source]
+
+
+def has_unfinished_work(project: ProjectConfig, dataset_id: str) -> bool:
+    """Whether a load or another change of the dataset is running, or has died and is not recovered yet."""
+    return bool(list_workspaces(project.lake / dataset_id))
 
 
 def alert_sender(project: ProjectConfig, deadline: float, retry_status: Callable[[Report], RetryStatus]) -> AlertSender:

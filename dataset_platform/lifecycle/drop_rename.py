@@ -13,6 +13,7 @@ from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConf
 from dataset_platform.errors import ConfigError, PlatformError
 from dataset_platform.lifecycle.erasure.records import open_erasure_problems
 from dataset_platform.storage.path import StoragePath
+from dataset_platform.store.activity import record_activity
 from dataset_platform.store.audit import audit_event, audit_scope
 from dataset_platform.store.backups import BACKUPS_FOLDER
 from dataset_platform.store.delta import delta_log
@@ -68,6 +69,7 @@ def drop_dataset(folder: StoragePath, trigger: Trigger) -> None:
         if local_folder is None:
             (folder / KEYS_FOLDER).remove_folder()  # first, so that after a crash no key opens the next table
             drop_by_commit(folder)
+            record_activity(folder)
             return
         local_folder.rename(local_folder.with_name(f"_dropped-{uuid.uuid4().hex}"))
     finish_drops(folder.parent)

@@ -22,7 +22,6 @@ from dataset_platform.orchestration.runs import (
     MAX_SETTLE_WAIT_SECONDS,
     PLACE_TAG,
     caller_of,
-    earlier_attempts,
     environment_tags,
     external_asset_versions,
     forbid_retry,
@@ -30,7 +29,7 @@ from dataset_platform.orchestration.runs import (
     project_of_step,
     trigger_of,
 )
-from dataset_platform.orchestration.shared_runs import SHARED_TAG, taken_over_from
+from dataset_platform.orchestration.shared_runs import SHARED_TAG, earlier_attempts, standing_rejection, taken_over_from
 from dataset_platform.privacy.redaction import redacted_text
 from dataset_platform.sources.files.listing import list_files
 from dataset_platform.store.reports.report import Report
@@ -100,8 +99,15 @@ def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, option
         context.log.info(f"{dataset.id}: another run has taken over its load, so that it need not wait here.")
         yield from checks_in_run(dataset, None, context)
         return
-    if reason := _reason_not_to_retry(dataset, context, options):
-        context.log.info(f"{dataset.id}: an earlier attempt of this run {reason}, so nothing is loaded again.")
+    attempts = _finished_attempts(dataset, context)
+    if rejection := standing_rejection(attempts):
+        context.log.info(f"{dataset.id}: an earlier attempt has rejected the delivery, so nothing is loaded again.")
+        yield from checks_in_run(dataset, None, context)
+        use_launchpad_advice(rejection)
+        raise _failure(dataset, rejection, context)
+    could_load_twice = options.force or options.full or not dataset.config.takes_files  # the ledger knows other files
+    if could_load_twice and any(report.changed for report in attempts):
+        context.log.info(f"{dataset.id}: an earlier attempt has committed, so nothing is loaded again.")
         yield from _run_checks(dataset, context)
         return
     if context.run.tags.get(PLACE_TAG) == "dropzone":
@@ -125,20 +131,23 @@ def _materialize(dataset: DatasetSpec, context: dg.AssetExecutionContext, option
     yield from checks_in_run(dataset, report, context)
     ReportStore(dataset.table_folder).mark_published(report.id)
     if report.status == "failure":
-        if report.rejected_files and SHARED_TAG not in context.run.tags:  # the other datasets keep their retries
-            forbid_retry(context.run, context.instance)
-        raise metadata.step_failure(dataset, report, allow_retries=not report.rejected_files)
+        raise _failure(dataset, report, context)
 
 
-def _reason_not_to_retry(dataset: DatasetSpec, context: dg.AssetExecutionContext, options: LoadOptions) -> str | None:
-    """What an earlier attempt of the run did that this one must not repeat."""
-    could_load_twice = options.force or options.full or not dataset.config.takes_files  # the ledger knows other files
-    if not could_load_twice:
-        return None
-    reports = earlier_attempts(dataset, context.run, context.instance)
-    if any(report.changed for report in reports):
-        return "has committed"
-    return "has rejected these rows" if any(report.rejected_files for report in reports) else None
+def _failure(dataset: DatasetSpec, report: Report, context: dg.AssetExecutionContext) -> dg.Failure:
+    """A rejection is not retried. In a shared run, the other datasets keep their retries."""
+    if report.rejected_files and SHARED_TAG not in context.run.tags:
+        forbid_retry(context.run, context.instance)
+    return metadata.step_failure(dataset, report, allow_retries=not report.rejected_files)
+
+
+def _finished_attempts(dataset: DatasetSpec, context: dg.AssetExecutionContext) -> list[Report]:
+    """The run's `earlier_attempts`. It waits for one that still seems to be alive."""
+    while True:
+        attempts = earlier_attempts(dataset.table_folder, context.run, context.instance)
+        if all(report.status != "running" for report in attempts):
+            return attempts
+        time.sleep(2)
 
 
 def _wait_for_files_to_settle(dataset: DatasetSpec, context: dg.AssetExecutionContext) -> None:

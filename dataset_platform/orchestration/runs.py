@@ -1,7 +1,6 @@
-"""Dagster runs: the names and tags that mark ours, who started one, and how retries are kept from loading twice."""
+"""Dagster runs: the names and tags that mark ours, and who started one."""
 
 import re
-import time
 import zlib
 from pathlib import Path
 from typing import Literal
@@ -13,8 +12,7 @@ from dataset_platform.api.environments import follow_erasures
 from dataset_platform.config.loader.environments import chosen_environment
 from dataset_platform.config.models.derived import PythonSource
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
-from dataset_platform.store.reports.report import Report, Trigger
-from dataset_platform.store.reports.report_store import ReportStore
+from dataset_platform.store.reports.report import Trigger
 
 ENVIRONMENT_TAG = "dsp/environment"
 DATASET_TAG = "dsp/dataset"
@@ -106,23 +104,6 @@ def caller_of(run: dg.DagsterRun) -> api.Caller:
 def forbid_retry(run: dg.DagsterRun, instance: dg.DagsterInstance) -> None:
     """Overrides dagster.yaml. A retry would reject the same rows again, or find the file gone and end as green."""
     instance.add_run_tags(run.run_id, {"dagster/retry_on_asset_or_op_failure": "false"})
-
-
-def earlier_attempts(dataset: DatasetSpec, run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[Report]:
-    """The reports of the runs that this one retries. It waits for one that still seems to be alive."""
-    retried_run_ids = set()
-    attempt: dg.DagsterRun | None = run
-    while attempt and RETRY_NUMBER_TAG in attempt.tags and attempt.parent_run_id:
-        retried_run_ids.add(attempt.parent_run_id)
-        attempt = instance.get_run_by_id(attempt.parent_run_id)
-    if not retried_run_ids:
-        return []
-    while True:
-        recent = ReportStore(dataset.table_folder).reports(100)
-        earlier = [report for report in recent if report.started_by.dagster_run in retried_run_ids and not report.sink]
-        if all(report.status != "running" for report in earlier):
-            return earlier
-        time.sleep(2)
 
 
 def environment_tags(root: Path) -> dict[str, str]:

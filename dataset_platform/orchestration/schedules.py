@@ -16,7 +16,13 @@ from dataset_platform.config.project import DatasetSpec, ProjectConfig
 from dataset_platform.orchestration.isolation import isolating
 from dataset_platform.orchestration.jobs import MAINTENANCE_DESCRIPTION, maintenance_job
 from dataset_platform.orchestration.runs import DATASET_TAG, PLACE_TAG, QUEUED_STATUSES, SCHEDULED_TAG, runs_with_status
-from dataset_platform.orchestration.shared_runs import busy_datasets, datasets_of, may_share_run, shared_run_requests
+from dataset_platform.orchestration.shared_runs import (
+    busy_datasets,
+    datasets_of,
+    last_run_ids,
+    may_share_run,
+    shared_run_requests,
+)
 from dataset_platform.store import heartbeats
 
 _Outcome = list[dg.RunRequest] | dg.SkipReason
@@ -61,12 +67,15 @@ def refresh_schedules(datasets: list[DatasetSpec], job: Any) -> list[dg.Schedule
     return schedules
 
 
-def _request_refresh(dataset_id: str, ids: list[str], sharing: list[str], instance: dg.DagsterInstance) -> _Outcome:
+def _request_refresh(
+    dataset_id: str, ids: list[str], sharing: list[str], context: dg.ScheduleEvaluationContext
+) -> _Outcome:
     """One tick of a dataset's schedule. `ids` are the dataset and its children.
 
-    Of the schedules of `sharing` that are switched on, the first requests the runs for all.
+    Of the schedules of `sharing` that tick, the first requests the runs for all.
     """
-    due = _switched_on(sharing, dataset_id, instance)
+    instance = context.instance
+    due = _ticking(sharing, dataset_id, context)
     if due[0] != dataset_id:
         return dg.SkipReason(f"It is refreshed in the runs of refresh_{due[0]}, which is due at the same time.")
     queued_runs = [run for run in runs_with_status(instance, QUEUED_STATUSES) if PLACE_TAG not in run.tags]
@@ -82,27 +91,31 @@ def _request_refresh(dataset_id: str, ids: list[str], sharing: list[str], instan
     return [request for group in groups for request in shared_run_requests(instance, group, tags, "refresh")]
 
 
-def _switched_on(ids: list[str], ticking_id: str, instance: dg.DagsterInstance) -> list[str]:
-    """The datasets whose schedules nobody has stopped. One whose schedule ticks all the same is on its own."""
+def _ticking(ids: list[str], own_id: str, context: dg.ScheduleEvaluationContext) -> list[str]:
+    """The datasets whose schedules tick for this time: not those that are stopped, or were started or added since.
+
+    One whose schedule ticks all the same is on its own.
+    """
     if len(ids) == 1:
         return ids
-    stopped = {state.instigator_name for state in instance.all_instigator_state() if not state.is_running}
-    running = [name for name in ids if f"refresh_{name}" not in stopped]
-    return running if ticking_id in running else [ticking_id]
+    due_at = context.scheduled_execution_time.timestamp()
+    silent = {
+        state.instigator_name
+        for state in context.instance.all_instigator_state()
+        if not state.is_running or (getattr(state.instigator_data, "start_timestamp", None) or 0) > due_at
+    }
+    ticking = [name for name in ids if f"refresh_{name}" not in silent]
+    return ticking if own_id in ticking else [own_id]
 
 
 def _last_failed(ids: list[str], instance: dg.DagsterInstance) -> set[str]:
     """The datasets that Dagster shows as failed. They would make a shared run fail again."""
-    entries = [record.asset_entry for record in instance.get_asset_records([dg.AssetKey(name) for name in ids])]
-    run_ids = list({entry.last_run_id for entry in entries if entry.last_run_id})
-    failures = dg.RunsFilter(run_ids=run_ids, statuses=[dg.DagsterRunStatus.FAILURE]) if run_ids else None
-    failed_run_ids = {run.run_id for run in instance.get_runs(failures)} if failures else set()
-    return {
-        entry.asset_key.path[-1]
-        for entry in entries
-        if entry.last_run_id in failed_run_ids
-        and not (entry.last_materialization and entry.last_materialization.run_id == entry.last_run_id)
-    }
+    last_runs = last_run_ids(ids, instance)
+    if not last_runs:
+        return set()
+    failures = dg.RunsFilter(run_ids=list(set(last_runs.values())), statuses=[dg.DagsterRunStatus.FAILURE])
+    failed_run_ids = set(instance.get_run_ids(failures))
+    return {name for name, run_id in last_runs.items() if run_id in failed_run_ids}
 
 
 def maintenance_schedule(root: Path, timezone: str) -> dg.ScheduleDefinition:
@@ -110,7 +123,7 @@ def maintenance_schedule(root: Path, timezone: str) -> dg.ScheduleDefinition:
         root,
         MAINTENANCE_SCHEDULE,
         MAINTENANCE_DESCRIPTION,
-        lambda _instance: [dg.RunRequest()],
+        lambda _context: [dg.RunRequest()],
         job=maintenance_job(root),
         cron=MAINTENANCE_CRON,
         timezone=timezone,
@@ -121,7 +134,7 @@ def _define_schedule(
     root: Path,
     name: str,
     description: str,
-    evaluate: Callable[[dg.DagsterInstance], _Outcome],
+    evaluate: Callable[[dg.ScheduleEvaluationContext], _Outcome],
     *,
     job: Any,
     cron: str,
@@ -140,6 +153,6 @@ def _define_schedule(
     def schedule(context: dg.ScheduleEvaluationContext) -> _Outcome:
         with isolating(name, errors=[]):
             heartbeats.record_schedule_tick(ProjectConfig(root).lake, name, cron, timezone, datetime.now(UTC))
-        return evaluate(context.instance)
+        return evaluate(context)
 
     return schedule

@@ -1,13 +1,16 @@
 """Runs that load several datasets, one after another, since starting a run costs far more than a small load.
 
 A step that fails does not stop the others. If one is slow, or kills the process, the sensor `shared_runs` starts new
-runs that *take over* the datasets behind it. Loads are idempotent, so a race costs no more than an empty load.
+runs that *take over* the datasets behind it. The old run may reach one of them meanwhile, so the new one first looks at
+`earlier_attempts`, as a retry does.
 """
 
 import math
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, timedelta
+from itertools import takewhile
 
 import dagster as dg
 
@@ -21,6 +24,9 @@ from dataset_platform.orchestration.runs import (
     load_step_name,
     runs_with_status,
 )
+from dataset_platform.storage.path import StoragePath
+from dataset_platform.store.reports.report import Report
+from dataset_platform.store.reports.report_store import ReportStore
 
 SHARED_TAG = "dsp/shared"
 TAKES_OVER_TAG = "dsp/takes_over"
@@ -28,6 +34,7 @@ TAKES_OVER_TAG = "dsp/takes_over"
 DATASETS_PER_RUN = 8
 """About so many small loads take as long as the start of a run."""
 MAX_DATASETS_PER_RUN = 50
+MAX_CLOCK_SKEW = timedelta(minutes=10)
 
 
 def may_share_run(dataset: DatasetSpec) -> bool:
@@ -90,6 +97,51 @@ def taken_over_from(run: dg.DagsterRun, instance: dg.DagsterInstance) -> set[str
 def first_attempt_id(run: dg.DagsterRun) -> str:
     """Dagster's automatic retries count as the same run. One that a person starts again does not."""
     return (run.root_run_id if RETRY_NUMBER_TAG in run.tags else None) or run.run_id
+
+
+def earlier_attempts(table_folder: StoragePath, run: dg.DagsterRun, instance: dg.DagsterInstance) -> list[Report]:
+    """A table's loads by the runs that this one retries or has taken over from, newest first."""
+    records: list[dg.RunRecord] = []
+    attempt = run
+    while earlier_id := _earlier_run_id(attempt):
+        record = instance.get_run_record_by_id(earlier_id)
+        if record is None:
+            break
+        records.append(record)
+        if not attempt.parent_run_id:  # it may have taken over from a retry of that run
+            records += instance.get_run_records(dg.RunsFilter(tags={"dagster/root_run_id": earlier_id}))
+        attempt = record.dagster_run
+    if not records:
+        return []
+    run_ids = {record.dagster_run.run_id for record in records}
+    since = min(record.create_timestamp for record in records)
+    since = since.replace(tzinfo=since.tzinfo or UTC) - MAX_CLOCK_SKEW
+    recent = takewhile(lambda report: report.started_at >= since, ReportStore(table_folder).reports())
+    return [report for report in recent if report.started_by.dagster_run in run_ids and not report.sink]
+
+
+def standing_rejection(attempts: Sequence[Report]) -> Report | None:
+    """The attempt that failed by rejecting all it got. Another would reject it again, or find its files gone."""
+    return next((report for report in attempts if report.status == "failure" and report.rejected_files), None)
+
+
+def _earlier_run_id(run: dg.DagsterRun) -> str | None:
+    """A run that a person starts again keeps its tags, but is meant to load again."""
+    if run.parent_run_id:
+        return run.parent_run_id if RETRY_NUMBER_TAG in run.tags else None
+    return run.tags.get(TAKES_OVER_TAG)
+
+
+def last_run_ids(ids: Iterable[str], instance: dg.DagsterInstance) -> dict[str, str]:
+    """Each dataset's latest run, unless that has materialized it. If the run fails, the asset shows as failed."""
+    keys = [dg.AssetKey(name) for name in ids]
+    entries = [record.asset_entry for record in instance.get_asset_records(keys)] if keys else []
+    return {
+        entry.asset_key.path[-1]: entry.last_run_id
+        for entry in entries
+        if entry.last_run_id
+        and not (entry.last_materialization and entry.last_materialization.run_id == entry.last_run_id)
+    }
 
 
 def busy_datasets(instance: dg.DagsterInstance) -> set[str]:

@@ -5,13 +5,16 @@ from datetime import UTC, datetime
 
 import dagster as dg
 import pytest
+from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.execution.api import execute_run
 
 from dataset_platform import api
 from dataset_platform.orchestration import assets
 from dataset_platform.orchestration.sensors import failed_runs, files
 from dataset_platform.orchestration.sensors.runner import MIN_BACK_OFF_SECONDS
 from dataset_platform.orchestration.sensors.takeover import SLOW_STEP_SECONDS
-from dataset_platform.orchestration.shared_runs import shared_run_requests
+from dataset_platform.orchestration.shared_runs import SHARED_TAG, TAKES_OVER_TAG, shared_run_requests
+from dataset_platform_tests.alerts.alerting import switch_on
 
 GOOD = "id\n1\n"
 
@@ -123,6 +126,56 @@ def test_a_crash_fails_only_the_dataset_that_was_loading(project, dagster, monke
     assert seen == [["b"], ["cd"]]
 
 
+def follow_up(dagster, earlier_id, ids, tags):
+    """Executes a run that Dagster counts as a child of an earlier one."""
+    keys = {dg.AssetKey(name) for name in ids}
+    job = dagster.definitions.resolve_job_def("load_datasets").get_subset(asset_selection=keys)
+    lineage = {"root_run_id": earlier_id, "parent_run_id": earlier_id}
+    run = dagster.instance.create_run_for_job(job, tags=tags, asset_selection=keys, **lineage)
+    return execute_run(InMemoryJob(job), run, dagster.instance, raise_on_error=False)
+
+
+@pytest.mark.slow
+def test_a_snapshot_that_the_old_run_reached_during_a_takeover_is_added_once(project, dagster):
+    project.loads("id\n1\n")
+    snapshots = project.other("e")
+    source = {"type": "query", "sql": "select id, random() as r from d"}
+    snapshots.declare(source=source, load={"mode": "append"}, schedule="@hourly")
+    (request,) = tick_schedule(dagster, "refresh_e")
+    tags = {**request.tags, TAKES_OVER_TAG: dagster.run(request).run_id}
+    takeover = dagster.run(dg.RunRequest(tags=tags, asset_selection=request.asset_selection))
+    assert takeover.success and len(snapshots.rows()) == 1
+    assert follow_up(dagster, takeover.run_id, "e", tags).success  # a person starts it again
+    assert len(snapshots.rows()) == 2
+
+
+@pytest.mark.slow
+def test_the_retry_of_a_shared_run_does_not_turn_a_rejection_green(project, dagster, mail):
+    switch_on(project, mail=mail.settings)
+    drop_for(project, "ab")
+    project.other("b").drop("a.csv", "id,v\n1\n")
+    (request,) = dagster.tick()
+    retry = follow_up(dagster, dagster.run(request).run_id, "ab", {**request.tags, "dagster/retry_number": "1"})
+    assert [event.step_key for event in retry.get_step_failure_events()] == ["load_b"]
+    dagster.tick("alerts")
+    assert statuses(project, "b") == ["failure"]
+
+
+@pytest.mark.slow
+def test_a_retry_that_fails_again_does_not_leave_the_datasets_that_moved_red(project, dagster):
+    drop_for(project, "ab")
+    project.other("a").drop("a.csv", "id,v\n1\n")
+    (request,) = dagster.tick()
+    job = dagster.definitions.resolve_job_def("load_datasets")
+    first = dagster.instance.create_run_for_job(job, tags=request.tags)
+    dagster.instance.report_run_failed(first, "The run's process is gone.")
+    assert dagster.run(dg.RunRequest(tags={TAKES_OVER_TAG: first.run_id}, asset_selection=[dg.AssetKey("b")])).success
+    assert not follow_up(dagster, first.run_id, "ab", {SHARED_TAG: "true", "dagster/retry_number": "1"}).success
+    (again,) = dagster.tick("shared_runs")
+    assert selections([again]) == ["b"] and dagster.run(again).success
+    assert not dagster.tick("shared_runs")
+
+
 @pytest.mark.slow
 def test_schedules_that_are_due_together_share_a_run_until_one_fails(project, dagster):
     drop_for(project, "ab", schedule="@hourly")
@@ -140,7 +193,10 @@ def test_schedules_that_are_due_together_share_a_run_until_one_fails(project, da
     assert selections(tick_schedule(dagster, "refresh_a")) == ["ac", "b"]
 
 
-def test_a_stopped_schedule_is_left_out_and_the_next_one_starts_the_run(project, dagster):
+@pytest.mark.parametrize(("status", "started_in"), [("STOPPED", -3600), ("DECLARED_IN_CODE", 3600)])
+def test_a_schedule_that_is_stopped_or_newer_than_the_tick_is_left_out_and_the_next_one_starts_the_run(
+    project, dagster, status, started_in
+):
     from dagster._core.definitions.run_request import InstigatorType
     from dagster._core.remote_origin import (
         RegisteredCodeLocationOrigin,
@@ -152,9 +208,9 @@ def test_a_stopped_schedule_is_left_out_and_the_next_one_starts_the_run(project,
     drop_for(project, "abc", schedule="@hourly")
     repository = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("datasets"), "__repository__")
     origin = RemoteInstigatorOrigin(repository, "refresh_a")
-    data = ScheduleInstigatorData("0 * * * *")
+    data = ScheduleInstigatorData("0 * * * *", time.time() + started_in)
     dagster.instance.add_instigator_state(
-        InstigatorState(origin, InstigatorType.SCHEDULE, InstigatorStatus.STOPPED, data)
+        InstigatorState(origin, InstigatorType.SCHEDULE, InstigatorStatus[status], data)
     )
     assert selections(tick_schedule(dagster, "refresh_b")) == ["bc"]
 

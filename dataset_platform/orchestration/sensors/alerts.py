@@ -1,9 +1,14 @@
 """The sensor that sends the alerts of Dagster's runs and of killed loads, and retries those that were not sent."""
 
+import math
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 import dagster as dg
+from cronsim import CronSim
 
 from dataset_platform import api
-from dataset_platform.alerts.state import PROJECT_LABEL
+from dataset_platform.alerts.state import PROJECT_LABEL, RECHECK_SECONDS
 from dataset_platform.api.project_cache import ProjectCache
 from dataset_platform.config.project import ProjectConfig
 from dataset_platform.errors import PlatformError
@@ -47,6 +52,18 @@ def alerts_sensor(projects: ProjectCache, ids: list[str]) -> dg.SensorDefinition
     )
 
 
+def _missed_tick_shows_at(tick: Tick, dataset_id: str) -> float:
+    """When alerts would notice that the dataset's schedule has stopped, which causes no activity."""
+    try:
+        dataset = tick.project.dataset(dataset_id)
+    except PlatformError:
+        return math.inf
+    delay = heartbeats.GRACE.total_seconds() + RECHECK_SECONDS
+    since = datetime.fromtimestamp(tick.now - delay, ZoneInfo(dataset.timezone))
+    due_at = next(CronSim(dataset.config.schedule, since), None) if dataset.config.schedule else None
+    return due_at.timestamp() + delay if due_at else math.inf
+
+
 def _alert_visitor(tick: Tick) -> Visitor:
     """Sends the alerts of the project and of each dataset, even one that is invalid or newer than the definitions."""
     sender = api.automation.alert_sender(
@@ -61,8 +78,10 @@ def _alert_visitor(tick: Tick) -> Visitor:
         if state.is_idle(activity, tick.now):
             return state
         sender.send_if_due(key)
-        is_waiting = api.automation.has_waiting_alerts(tick.project, key)
-        return SensorState() if is_waiting else tick.up_to_date(key, "", activity)
+        if api.automation.has_waiting_alerts(tick.project, key):
+            return SensorState()
+        state = tick.up_to_date(key, "", activity)
+        return state._replace(next_check_at=min(state.next_check_at, _missed_tick_shows_at(tick, key)))
 
     def finish() -> list[str]:
         return [f"Sent {counted(sender.sent, 'alert')}.", *sender.problems]

@@ -85,8 +85,10 @@ def _derived_dataset_visitor(tick: Tick, ids: list[str]) -> Visitor:
 def _compare_with_inputs(tick: Tick, dataset: DatasetSpec, state: SensorState) -> SensorState | RunNeeded:
     external_versions = external_asset_versions(dataset, tick.instance)
     watched_ids = _watched_ids(dataset)
-    activity = tick.activity(dataset.id, *watched_ids)
-    if not external_versions and state.is_idle(activity, tick.now):
+    # The modules that a function imports are not among the files that `activity` follows.
+    code = source_fingerprint(dataset) if isinstance(dataset.config.source, PythonSource) else None
+    activity = fingerprint_of(tick.activity(*watched_ids), external_versions, code)
+    if state.is_idle(activity, tick.now):
         return state
     fingerprint = _inputs_fingerprint(dataset, watched_ids, external_versions)
     if state.is_current(fingerprint, tick.now):
@@ -101,9 +103,9 @@ def _compare_with_inputs(tick: Tick, dataset: DatasetSpec, state: SensorState) -
 
 
 def _watched_ids(dataset: DatasetSpec) -> list[str]:
-    """The dataset's inputs, and the datasets that its checks refer to."""
+    """The dataset itself, since its table may be dropped, its inputs, and the datasets that its checks refer to."""
     referenced = {check.referenced_dataset.lower() for check in dataset.config.checks if check.references}
-    ids = [upstream.id for upstream in dataset.inputs]
+    ids = [dataset.id, *(upstream.id for upstream in dataset.inputs)]
     if referenced:
         ids += [dataset_id for dataset_id in dataset.project.ids if dataset_id.lower() in referenced]
     return ids

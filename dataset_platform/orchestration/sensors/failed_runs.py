@@ -23,7 +23,7 @@ from dataset_platform.orchestration.runs import (
     trigger_of,
 )
 from dataset_platform.orchestration.sensors.runner import SensorState, Tick, Visitor
-from dataset_platform.orchestration.shared_runs import SHARED_TAG, datasets_of
+from dataset_platform.orchestration.shared_runs import SHARED_TAG, datasets_of, earlier_attempts, standing_rejection
 from dataset_platform.store.reports.report import Message, Report
 from dataset_platform.store.reports.report_store import ReportStore
 
@@ -148,10 +148,12 @@ def _unfinished_datasets(instance: dg.DagsterInstance, run: dg.DagsterRun, ids: 
 
 
 def _write_missing_report(tick: Tick, dataset_id: str, record: dg.RunRecord, failure: dg.EventLogEntry) -> None:
-    store = ReportStore(tick.project.lake / dataset_id)
+    table_folder = tick.project.lake / dataset_id
+    store = ReportStore(table_folder)
     store.recover()
-    if not _is_already_reported(store, record, failure):
-        run = record.dagster_run
+    run = record.dagster_run
+    repeats_rejection = standing_rejection(earlier_attempts(table_folder, run, tick.instance)) is not None
+    if not repeats_rejection and not _is_already_reported(store, record, failure):
         dagster_error = _dagster_error(tick.instance, dataset_id, run, failure)
         api.automation.record_failed_run(tick.project, _failure_report(tick.project, dataset_id, run, dagster_error))
 

@@ -23,7 +23,6 @@ from dataset_platform.orchestration.sensors.runner import (
 )
 from dataset_platform.store.reports.report import Report
 from dataset_platform.store.reports.report_store import ReportStore
-from dataset_platform.store.workspace import list_workspaces
 from dataset_platform.text import counted
 
 MAX_REPORTS_PER_TICK = 50
@@ -55,10 +54,9 @@ def _report_visitor(tick: Tick, ids: list[str]) -> Visitor:
         activity = tick.activity(dataset_id)
         if state.is_idle(activity, tick.now):
             return state
-        table_folder = tick.project.lake / dataset_id
-        store = ReportStore(table_folder)
+        store = ReportStore(tick.project.lake / dataset_id)
         store.recover()
-        may_yet_die = bool(list_workspaces(table_folder))  # that would leave no trace of activity
+        may_yet_die = api.automation.has_unfinished_work(tick.project, dataset_id)  # which leaves no trace
         latest_change = store.latest_change_id() or ""
         limit = MAX_REPORTS_PER_TICK - len(published_ids)
         reports = store.unpublished(limit)
@@ -131,9 +129,11 @@ def _check_status_visitor(tick: Tick, ids: list[str]) -> Visitor:
     def visit(dataset_id: str, state: SensorState) -> SensorState:
         # Damage and other tools' changes leave no trace of activity. They show at the next periodic check.
         activity = tick.activity(dataset_id)
-        if state.is_idle(activity, tick.now):
+        if state.is_idle(activity, tick.now) or dataset_id in tick.busy_ids:  # its run will publish the checks
             return state
-        fingerprint = fingerprint_of(api.automation.problems_change_token(tick.project, dataset_id))
+        # The token misses a load that finds nothing new, which ends a failed one.
+        token = api.automation.problems_change_token(tick.project, dataset_id)
+        fingerprint = fingerprint_of(token, tick.work_on(dataset_id))
         if state.is_current(fingerprint, tick.now):
             return state._replace(activity=activity)
         is_settled = sync_check_statuses(tick.project.dataset(dataset_id), tick.instance)

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
-from dataset_platform import log
+from dataset_platform import api, log
 from dataset_platform.api.environments import follow_erasures
 from dataset_platform.api.project_cache import ProjectCache
 from dataset_platform.config.project import DatasetSpec, ProjectConfig
@@ -32,7 +32,6 @@ from dataset_platform.orchestration.isolation import isolating
 from dataset_platform.orchestration.runs import DATASET_TAG, PLACE_TAG, Place
 from dataset_platform.orchestration.shared_runs import busy_datasets, may_share_run, shared_run_requests
 from dataset_platform.store import heartbeats
-from dataset_platform.store.activity import activity_reader
 
 INTERVAL_SECONDS = 4
 """Just under the 5 s of the daemon's own loop, so that no turn is missed."""
@@ -110,8 +109,11 @@ class Tick:
 
     def activity(self, *dataset_ids: str) -> str:
         """A text that changes with the YAML and with any work on these datasets. It costs no request of its own."""
-        marks = [read(dataset_id) for read in self._activity_readers for dataset_id in dataset_ids]
-        return f"{zlib.crc32(f'{self.project_read_at} {marks}'.encode()):x}"
+        return f"{zlib.crc32(f'{self.project_read_at} {self.work_on(*dataset_ids)}'.encode()):x}"
+
+    def work_on(self, *dataset_ids: str) -> list[str]:
+        """The part of `activity` that an edit of the YAML leaves as it is."""
+        return [read(dataset_id) for read in self._activity_readers for dataset_id in dataset_ids]
 
     def up_to_date(self, key: str, fingerprint: str, activity: str) -> SensorState:
         """The state of a key that needs no run. The keys' next checks are spread over half a period."""
@@ -120,7 +122,7 @@ class Tick:
 
     @cached_property
     def _activity_readers(self) -> list[Callable[[str], str]]:
-        return [activity_reader(project.lake) for project in (self.project, self.project.production) if project]
+        return api.automation.activity_readers(self.project)
 
     @cached_property
     def _recheck_seconds(self) -> int:

@@ -14,7 +14,9 @@ from dataset_platform.orchestration.shared_runs import (
     datasets_of,
     first_attempt_id,
     free_run_slots,
+    last_run_ids,
     shared_run_requests,
+    taken_over_from,
 )
 
 SLOW_STEP_SECONDS = 5
@@ -58,8 +60,9 @@ def _takeover_visitor(tick: Tick, ids: set[str]) -> Visitor:
         if held_up := held_up & ids:  # the others are those of another code location
             tags = {name: run.tags[name] for name in (PLACE_TAG, SCHEDULED_TAG) if name in run.tags}
             tags[TAKES_OVER_TAG] = first_attempt_id(run)
-            # What is slow in one dataset is often slow in its neighbours.
-            min_runs = 2 if not run.is_failure and _free_slots(tick) > 1 else 1
+            # What is slow in one dataset is often slow in its neighbours. Halving keeps them from moving many times.
+            is_worth_two_runs = TAKES_OVER_TAG in run.tags or _free_slots(tick) > 1
+            min_runs = 2 if is_worth_two_runs and not run.is_failure else 1
             run_key = f"{run.run_id}:{run.status.value}"
             requests = shared_run_requests(tick.instance, sorted(held_up), tags, run_key, min_runs=min_runs)
             tick.run_requests.extend(requests)
@@ -91,6 +94,7 @@ def _left_by_failure(tick: Tick, run: dg.DagsterRun) -> set[str]:
     """The datasets that a failed run did not reach, and those that only look failed.
 
     Dagster shows an asset as failed if its latest run failed and did not materialize it, even if it had nothing new.
+    That also goes for a dataset that was taken over before Dagster retried the run.
     A run that failed before any step is a failure of all its datasets: another would fail in the same way.
     """
     steps = [step for step in tick.instance.get_run_step_stats(run.run_id) if step.start_time]
@@ -100,4 +104,6 @@ def _left_by_failure(tick: Tick, run: dg.DagsterRun) -> set[str]:
     settled = {step.step_key for step in steps if step.step_key not in succeeded or step.materialization_events}
     if len(succeeded) == len(steps):  # no dataset is to blame, so only leaving these out makes sure of progress
         settled = succeeded
-    return {name for name in datasets_of(run, tick.instance) if load_step_name(name) not in settled}
+    last_runs = last_run_ids(taken_over_from(run, tick.instance), tick.instance)
+    ids = datasets_of(run, tick.instance) | {name for name, run_id in last_runs.items() if run_id == run.run_id}
+    return {name for name in ids if load_step_name(name) not in settled}

@@ -5,7 +5,8 @@ import dagster as dg
 import pytest
 
 from dataset_platform.config.project import ProjectConfig
-from dataset_platform.store import heartbeats
+from dataset_platform.storage import change_detector
+from dataset_platform.store import activity, heartbeats
 from dataset_platform_tests.alerts.alerting import BAD, GOOD, OWNER, declare, switch_on
 from dataset_platform_tests.dev import dev, eventually
 from dataset_platform_tests.orchestration.conftest import Dagster
@@ -137,9 +138,12 @@ def test_the_sensor_retries_a_send_and_reads_no_dataset_while_idle(project, dags
     wait(0.01)
     dagster.tick("alerts")
     assert mail.subjects() == ["d: a file was rejected"]
+    monkeypatch.setattr(activity, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(change_detector, "SETTLE_SECONDS", 0)
     sensor, read = dagster.definitions.resolve_sensor_def("alerts"), []
+    cursor = sensor(dg.build_sensor_context(dagster.instance)).cursor
     monkeypatch.setattr(ProjectConfig, "dataset", lambda _, dataset_id: read.append(dataset_id))
-    assert sensor(dg.build_sensor_context(dagster.instance)).skip_reason.skip_message == "Sent 0 alerts."
+    assert sensor(dg.build_sensor_context(dagster.instance, cursor)).skip_reason.skip_message == "Sent 0 alerts."
     assert read == []
 
 
