@@ -11,7 +11,13 @@ from dagster import Definitions as Definitions  # for the signature of `build_de
 
 from dataset_platform import log
 from dataset_platform.api.project_cache import ProjectCache
-from dataset_platform.config.project import ID_PATTERN, DatasetSpec, ProjectConfig, find_project_root
+from dataset_platform.config.project import (
+    ID_PATTERN,
+    DatasetSpec,
+    ProjectConfig,
+    find_project_root,
+    in_dependency_order,
+)
 from dataset_platform.orchestration.asset_specs import asset_spec, invalid_dataset_spec
 from dataset_platform.orchestration.assets import dataset_asset
 from dataset_platform.orchestration.checks import check_specs
@@ -47,7 +53,7 @@ def build(path: Path) -> dg.Definitions:
     return dg.Definitions.merge(
         _load_definitions(projects, project, datasets, assets),
         sink_definitions(projects, datasets, specs),
-        _lifecycle_definitions(projects, project, has_valid_datasets=bool(datasets)),
+        _lifecycle_definitions(projects, project, datasets),
         masking_definitions(projects, project),
     )
 
@@ -99,16 +105,18 @@ def _load_definitions(
 
 
 def _lifecycle_definitions(
-    projects: ProjectCache, project: ProjectConfig, *, has_valid_datasets: bool
+    projects: ProjectCache, project: ProjectConfig, datasets: list[DatasetSpec]
 ) -> dg.Definitions:
     """What looks after the tables between loads: undo and backups, maintenance, freshness, reports and alerts."""
     ids = _usable_ids(project)
-    sensors = [reports_sensor(projects, ids), freshness_sensor(projects, ids)]
+    # Dagster marks an asset as out of date if it hears of an input's load after the asset's own.
+    inputs_first = list(dict.fromkeys([*(dataset.id for dataset in in_dependency_order(datasets)), *ids]))
+    sensors = [reports_sensor(projects, inputs_first), freshness_sensor(projects, ids)]
     if needs_alerts_sensor(project):
         sensors.append(alerts_sensor(projects, ids))
     return dg.Definitions(
         jobs=lifecycle_jobs(project.root, ids) if ids else [],
-        schedules=[maintenance_schedule(project.root, project.platform.timezone if has_valid_datasets else "UTC")],
+        schedules=[maintenance_schedule(project.root, project.platform.timezone if datasets else "UTC")],
         sensors=sensors,
     )
 

@@ -95,3 +95,12 @@ def test_a_result_that_came_before_what_it_refers_to_is_tried_again_when_that_lo
     assert (follow(), derived.rows()) == (["e"], [(1,)])
     known.loads("id\n3\n")
     assert follow() == []
+
+
+def test_loads_outside_dagster_are_published_inputs_first(project, dagster):
+    project.loads("id\n1\n")
+    project.other("a").declare(source={"type": "query", "sql": "select * from d"})
+    project.other("a").refreshes()
+    dagster.tick("outside_loads")
+    first, second = (dagster.instance.get_latest_materialization_event(dg.AssetKey(name)) for name in "da")
+    assert first.timestamp < second.timestamp
