@@ -27,7 +27,7 @@ MAX_GROUPS_AGE = timedelta(days=30)
 """Only a login tells a person's groups. After so long without a visit, they no longer count for email or links."""
 
 
-class Profile(BaseModel):
+class PersonRecord(BaseModel):
     """A person as of their latest visit."""
 
     person: Person
@@ -78,16 +78,18 @@ class Inbox:
         self._profile_file = project.lake / PEOPLE_FOLDER / f"{key}.json"
         self._folder = project.lake / PEOPLE_FOLDER / key
 
-    def profile(self) -> Profile | None:
+    def profile(self) -> PersonRecord | None:
         return _read_profile(self._profile_file)
 
-    def update_profile(self, person: Person, change: Callable[[Profile], None] = lambda _profile: None) -> Profile:
+    def update_profile(
+        self, person: Person, change: Callable[[PersonRecord], None] = lambda _profile: None
+    ) -> PersonRecord:
         """Record a visit, and apply `change`."""
-        profile = Profile(person=person, seen_at=datetime.now(UTC))
+        profile = PersonRecord(person=person, seen_at=datetime.now(UTC))
 
         def apply(stored: bytes | None) -> bytes:
             with suppress(ValueError):
-                earlier = Profile.model_validate_json(stored or b"")
+                earlier = PersonRecord.model_validate_json(stored or b"")
                 profile.subscribed = earlier.subscribed
                 profile.read_through = earlier.read_through
             change(profile)
@@ -122,13 +124,13 @@ class Inbox:
         return sorted(self._folder.glob("[0-9]*.json"), reverse=True)
 
 
-def all_profiles(project: ProjectConfig) -> list[Profile]:
+def all_profiles(project: ProjectConfig) -> list[PersonRecord]:
     return list(filter(None, map(_read_profile, (project.lake / PEOPLE_FOLDER).glob("*.json"))))
 
 
-def _read_profile(path: StoragePath) -> Profile | None:
+def _read_profile(path: StoragePath) -> PersonRecord | None:
     try:
-        return Profile.model_validate_json(path.read_bytes())
+        return PersonRecord.model_validate_json(path.read_bytes())
     except (FileNotFoundError, ValueError):  # the next visit writes it again
         return None
 

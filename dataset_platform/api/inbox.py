@@ -10,7 +10,7 @@ from dataset_platform.alerts.access_requests import AccessRequest, AccessRequest
 from dataset_platform.alerts.inbox import (
     Inbox,
     InboxMessage,
-    Profile,
+    PersonRecord,
     SiteSubscription,
     holds,
     save_subscription,
@@ -119,7 +119,7 @@ def mark_read(project: ProjectConfig, person: Person, through: str) -> None:
     inbox = Inbox(project, person.id)
     if any(message.id == through for message in inbox.messages()):
 
-        def advance(profile: Profile) -> None:
+        def advance(profile: PersonRecord) -> None:
             profile.read_through = max(profile.read_through, through)
 
         inbox.update_profile(person, advance)
@@ -173,7 +173,7 @@ def decline(project: ProjectConfig, caller: Caller, request: AccessRequest, note
     _send_in_background(project)
 
 
-def _visit(project: ProjectConfig, person: Person) -> Profile:
+def _visit(project: ProjectConfig, person: Person) -> PersonRecord:
     """The person's profile, which is written again if their groups have changed."""
     inbox = Inbox(project, person.id)
     profile = inbox.profile()
@@ -183,7 +183,7 @@ def _visit(project: ProjectConfig, person: Person) -> Profile:
 
 
 def _remember(project: ProjectConfig, person: Person, add: Sequence[str] = (), remove: Sequence[str] = ()) -> None:
-    def change(profile: Profile) -> None:
+    def change(profile: PersonRecord) -> None:
         profile.subscribed = sorted(set(profile.subscribed).difference(remove).union(add))
 
     Inbox(project, person.id).update_profile(person, change)

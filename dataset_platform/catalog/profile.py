@@ -90,6 +90,8 @@ class _ColumnCounts(BaseModel):
 
 
 class _StoredProfile(BaseModel):
+    """The counts of the data files that the fingerprint names."""
+
     fingerprint: str
     columns: dict[str, _ColumnCounts]
 

@@ -12,7 +12,8 @@ from typing import Any
 import polars as pl
 
 from dataset_platform.conform.converter import ColumnSpec
-from dataset_platform.conform.inference.text_column import NULL_WORDS, TextConverter
+from dataset_platform.conform.inference.cast_errors import NULL_WORDS
+from dataset_platform.conform.inference.text_column import TextConverter
 from dataset_platform.conform.nested import EMPTY_ARRAY, build_arrays, build_maps, build_structs
 from dataset_platform.conform.row_errors import RowErrors
 from dataset_platform.errors import Finding, Rejected

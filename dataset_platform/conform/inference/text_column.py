@@ -14,6 +14,7 @@ from typing import Any
 import polars as pl
 
 from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.conform.inference.cast_errors import describe_cast_error, failed_casts
 from dataset_platform.conform.inference.evidence import (
     DATE_ORDERS,
     AmbiguousValue,
@@ -27,7 +28,7 @@ from dataset_platform.conform.inference.evidence import (
 )
 from dataset_platform.conform.inference.numbers import NumberParser
 from dataset_platform.conform.inference.timestamps import TimestampParser
-from dataset_platform.conform.inference.units import PERCENT, unit_key
+from dataset_platform.conform.inference.units import UnitEvidence
 from dataset_platform.conform.inference.value_parser import BooleanParser, TypeRequirements, ValueParser
 from dataset_platform.conform.row_errors import ErrorSample, RowErrors
 from dataset_platform.conform.widening import TypeWidener
@@ -35,10 +36,8 @@ from dataset_platform.errors import Choice, Finding
 from dataset_platform.readers.cells import null_unless
 from dataset_platform.readers.type_hints import TypeHint
 from dataset_platform.schema.dtypes import dtype_of
-from dataset_platform.schema.types import BINARY, BOOLEAN, MAX_PRECISION, STRING, TIMESTAMP_TZ, ColumnType, decimal_type
+from dataset_platform.schema.types import BINARY, BOOLEAN, MAX_PRECISION, STRING, decimal_type
 
-NULL_WORDS = ["", "NULL", "N/A", "NA", "#N/A", r"\N"]
-"""These mean null, in any case, in every column that is not text."""
 MAX_OUTLIERS = 20
 """A candidate that fails on more values than this drops out."""
 _PROBE_ROWS = 64
@@ -129,9 +128,7 @@ class TextConverter:
         self._clues_in_text: list[Clue] | None = None
         self._clues: Collection[Clue] = ()
         self._settled_convention: str | None = None
-        self._units: dict[str, tuple[int, str]] = {}
-        """By currency or percent sign, the line and text of its first value."""
-        self._exceeds_one_without_unit = False
+        self._units = UnitEvidence(self.spec)
         self._conflicting: set[ValueParser] = set()
         """The parsers whose two conventions are both proven."""
         self._unclear_century: Finding | None = None
@@ -147,7 +144,7 @@ class TextConverter:
 
     def accept_hinted(self, values: pl.Series) -> pl.Series:
         """Count values that were cast by `type_hint` as evidence, and return them."""
-        self._note_plain_numbers(values)
+        self._units.note_plain_numbers(values)
         self._has_whole_numbers |= values.dtype.is_integer() and values.count() > 0
         digits = 0
         if self.spec.type is None and values.dtype.is_numeric() and values.count():
@@ -164,7 +161,7 @@ class TextConverter:
         self.needs_second_pass = False
 
     def inferred_formats(self) -> dict[str, str]:
-        formats = {unit_key(self.spec.name): unit for unit in self._units}
+        formats = self._units.inferred_formats()
         if self._proven_convention:
             formats[self.spec.name] = self._proven_convention
         return formats
@@ -219,8 +216,8 @@ class TextConverter:
             return []
         findings = [
             self._ambiguous_format(self._chosen) or self._id_lists(self._chosen),
-            self._mixed_units(),
-            self._mixed_scales(),
+            self._units.mixed_units(),
+            self._units.mixed_scales(),
         ]
         if isinstance(self._chosen.parser, TimestampParser):
             findings.append(self._unclear_century)
@@ -255,12 +252,15 @@ class TextConverter:
         if self._chosen and normalized:
             self._compare_with_dropped(self._chosen, normalized, chunk)
             self._check_century(self._chosen.parser, normalized[self._chosen.convention], chunk)
-            units = self._note_units(self._chosen.parser, normalized[self._chosen.convention], chunk)
+            if isinstance(self._chosen.parser, NumberParser):
+                units = self._chosen.parser.units(chunk.text)
+            if units is not None:
+                self._units.note_units(units, normalized[self._chosen.convention], chunk.text, chunk.lines)
         self._note_notation(chunk.text)
         self._note_first_comma(chunk)
         values = self._cast(chunk, normalized, row_errors)
         if values is not None:
-            self._note_plain_numbers(values if units is None else values.filter(units.is_null()))
+            self._units.note_plain_numbers(values if units is None else values.filter(units.is_null()))
         self._has_started = True
         self._hint_is_native = chunk.native_count() > 0
         self._derive_hints(chunk.text)
@@ -281,8 +281,8 @@ class TextConverter:
             values = text.str.decode("base64", strict=False)
         else:
             values = pl.Series(dtype=dtype_of(self.type)).clear(len(text))
-        if values.null_count() > text.null_count() and (has_failed := _has_failed(text, values)).any():
-            reason, fix = _describe_cast_error(self.spec, self.type, text.filter(has_failed))
+        if values.null_count() > text.null_count() and (has_failed := failed_casts(text, values)).any():
+            reason, fix = describe_cast_error(self.spec, self.type, text.filter(has_failed))
             row_errors.add(has_failed, text, chunk.lines, self.spec.name, reason, fix)
         return values
 
@@ -323,7 +323,7 @@ class TextConverter:
     def _drop_hopeless_parsers(self, probe: _TextChunk) -> None:
         for parser in {candidate.parser for candidate in self._candidates}:
             best = max(self._parse(parser, parser.conventions, probe).values(), key=pl.Series.count)
-            if probe.text.count() - best.count() > MAX_OUTLIERS and _has_failed(probe.text, best).sum() > MAX_OUTLIERS:
+            if probe.text.count() - best.count() > MAX_OUTLIERS and failed_casts(probe.text, best).sum() > MAX_OUTLIERS:
                 self._candidates = [candidate for candidate in self._candidates if candidate.parser is not parser]
 
     def _add_evidence(self, candidates: list[_Candidate], normalized: _ByConvention, chunk: _TextChunk) -> None:
@@ -332,7 +332,7 @@ class TextConverter:
             values = normalized[candidate.convention]
             candidate.parsed_count += values.count()
             if values.null_count() > chunk.text.null_count():
-                has_failed = _has_failed(chunk.text, values)
+                has_failed = failed_casts(chunk.text, values)
                 candidate.outliers.add(chunk.lines.filter(has_failed), chunk.text.filter(has_failed))
             if self.spec.type is None and values.count():
                 if id(values) not in requirements_by_id:
@@ -511,52 +511,6 @@ class TextConverter:
     def _earlier_conventions(self, parser: ValueParser) -> list[str]:
         return [name for name in self.spec.earlier_formats if name in parser.conventions]
 
-    def _note_units(self, parser: ValueParser, normalized: pl.Series, chunk: _TextChunk) -> pl.Series | None:
-        """Returns each value's unit, or None if no value has one."""
-        units = parser.units(chunk.text) if isinstance(parser, NumberParser) else None
-        if units is None:
-            return None
-        values = pl.DataFrame({"unit": units, "line": chunk.lines, "text": chunk.text}).filter(normalized.is_not_null())
-        for unit, line, text in values.drop_nulls().unique("unit", keep="first", maintain_order=True).rows():
-            self._units.setdefault(unit, (line, text))
-        return units
-
-    def _note_plain_numbers(self, values: pl.Series) -> None:
-        if self.spec.declared and values.dtype.is_numeric() and not self._exceeds_one_without_unit:
-            self._exceeds_one_without_unit = _exceeds_one(values).any()
-
-    def _mixed_scales(self) -> Finding | None:
-        """The finding for percentages beside a number such as 15, which may mean 15% too."""
-        spec = self.spec
-        had_percentages = PERCENT in spec.inferred_formats.get(unit_key(spec.name), ())
-        if spec.keeps_earlier_format or not (had_percentages or PERCENT in self._units):
-            return None
-        if spec.value_kind == "cells" and PERCENT not in self._units:  # a sheet stores 150% as 1.5
-            return None
-        is_mixed = self._exceeds_one_without_unit
-        if not is_mixed and not had_percentages:
-            is_mixed = any(2 * _exceeds_one(part).sum() > part.count() for part in spec.stored_values(spec.name))
-        if not is_mixed:
-            return None
-        line, text = self._units.get(PERCENT, (None, None))
-        reason = "mixes percentages with numbers above 1 that have no percent sign, in this file or with earlier ones"
-        fix = (
-            f'Write them alike. To load 12% as 12, set {spec.setting}.prepare: [{{replace: "%"}}], '
-            "and reload any earlier percentages."
-        )
-        return Finding(reason, line, spec.name, text, fix)
-
-    def _mixed_units(self) -> Finding | None:
-        """The finding for a second currency, or for a percentage among amounts."""
-        earlier = self.spec.inferred_formats.get(unit_key(self.spec.name), ())
-        units = list(dict.fromkeys([*earlier[:1], *self._units]))
-        if len(units) < 2 or self.spec.keeps_earlier_format:
-            return None
-        line, text = self._units[units[1]]
-        reason = f"is in {units[1]}, but earlier {'files' if earlier else 'values'} are in {units[0]}"
-        fix = f"Load each currency into its own column or dataset, or declare {self.spec.setting}.type: string."
-        return Finding(reason, line, self.spec.name, text, fix)
-
     def _check_century(self, parser: ValueParser, normalized: pl.Series, chunk: _TextChunk) -> None:
         if self._unclear_century or not isinstance(parser, TimestampParser):
             return
@@ -677,39 +631,3 @@ def _parsers(spec: ColumnSpec) -> list[ValueParser]:
     if spec.type == BOOLEAN:
         return [BooleanParser(declared=spec.declared)]
     return [TimestampParser(spec)] if spec.type.is_temporal else []
-
-
-def _exceeds_one(numbers: pl.Series) -> pl.Series:
-    return numbers.cast(pl.Float64).abs() > 1
-
-
-def _has_failed(text: pl.Series, values: pl.Series) -> pl.Series:
-    """Where text gave no value, and is not a word for null."""
-    is_lost = values.is_null() & text.is_not_null()
-    return is_lost & ~text.str.to_uppercase().is_in(NULL_WORDS) if is_lost.any() else is_lost
-
-
-def _describe_cast_error(spec: ColumnSpec, column_type: ColumnType, values: pl.Series) -> tuple[str, str]:
-    """The reason and the fix for values that do not fit the column's type."""
-    settings = spec.settings
-    reason = f"is not {column_type.with_article}"
-    fix = spec.fix
-    if column_type == BINARY:
-        reason = "is not base64, as a binary column needs"
-    elif spec.numeric and not spec.type:
-        reason = "is not a number"
-        fix = "Fix the file or its layout."
-    elif column_type.is_temporal and spec.format:
-        reason += f" in format {spec.format}"
-    elif settings.locale and (column_type.is_number or column_type.is_temporal):
-        reason += f" in locale {settings.locale}"
-    if column_type == TIMESTAMP_TZ and settings.timezone != "UTC":
-        reason += f", or is a time that clocks in {settings.timezone} skip or repeat"
-    if column_type.is_temporal and values.str.contains(r"[.,][0-9]{6}0*[1-9]").all():
-        reason = "is finer than a microsecond"
-        fix = f"To keep it, declare {spec.setting}.type: string."
-    elif column_type.is_temporal and not spec.format:
-        fix = f"Fix the data, or set the date format in {spec.setting}.format, or change the column's type."
-    if column_type.is_number and not spec.format and values.str.contains(r"^(?:\+|-?0)[0-9]+$").all():
-        fix = f"To keep its zeros or sign, declare {spec.setting}.type: string; to drop them, format: padded."
-    return reason, fix

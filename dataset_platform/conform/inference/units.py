@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from dataset_platform.conform.converter import ColumnSpec
+from dataset_platform.errors import Finding
 from dataset_platform.readers.cells import null_unless
 
 PERCENT = "%"
@@ -56,6 +58,65 @@ def divide_by_hundred(normalized: pl.Series) -> pl.Series:
     groups = normalized.str.extract_groups(r"^(?<sign>-?)(?<whole>[0-9]*)\.?(?<fraction>[0-9]*)$").struct.unnest()
     whole = groups["whole"].str.zfill(3)
     return groups["sign"] + whole.str.head(-2) + "." + whole.str.tail(2) + groups["fraction"]
+
+
+class UnitEvidence:
+    """The units that one column's values have had so far, and whether they fit together."""
+
+    def __init__(self, spec: ColumnSpec) -> None:
+        self.spec = spec
+        self._units: dict[str, tuple[int, str]] = {}
+        """By currency or percent sign, the line and text of its first value."""
+        self._exceeds_one_without_unit = False
+
+    def inferred_formats(self) -> dict[str, str]:
+        return {unit_key(self.spec.name): unit for unit in self._units}
+
+    def note_units(self, units: pl.Series, numbers: pl.Series, text: pl.Series, lines: pl.Series) -> None:
+        """Only the units of valid `numbers` count."""
+        values = pl.DataFrame({"unit": units, "line": lines, "text": text}).filter(numbers.is_not_null())
+        for unit, line, first_text in values.drop_nulls().unique("unit", keep="first", maintain_order=True).rows():
+            self._units.setdefault(unit, (line, first_text))
+
+    def note_plain_numbers(self, values: pl.Series) -> None:
+        if self.spec.declared and values.dtype.is_numeric() and not self._exceeds_one_without_unit:
+            self._exceeds_one_without_unit = _exceeds_one(values).any()
+
+    def mixed_scales(self) -> Finding | None:
+        """The finding for percentages beside a number such as 15, which may mean 15% too."""
+        spec = self.spec
+        had_percentages = PERCENT in spec.inferred_formats.get(unit_key(spec.name), ())
+        if spec.keeps_earlier_format or not (had_percentages or PERCENT in self._units):
+            return None
+        if spec.value_kind == "cells" and PERCENT not in self._units:  # a sheet stores 150% as 1.5
+            return None
+        is_mixed = self._exceeds_one_without_unit
+        if not is_mixed and not had_percentages:
+            is_mixed = any(2 * _exceeds_one(part).sum() > part.count() for part in spec.stored_values(spec.name))
+        if not is_mixed:
+            return None
+        line, text = self._units.get(PERCENT, (None, None))
+        reason = "mixes percentages with numbers above 1 that have no percent sign, in this file or with earlier ones"
+        fix = (
+            f'Write them alike. To load 12% as 12, set {spec.setting}.prepare: [{{replace: "%"}}], '
+            "and reload any earlier percentages."
+        )
+        return Finding(reason, line, spec.name, text, fix)
+
+    def mixed_units(self) -> Finding | None:
+        """The finding for a second currency, or for a percentage among amounts."""
+        earlier = self.spec.inferred_formats.get(unit_key(self.spec.name), ())
+        units = list(dict.fromkeys([*earlier[:1], *self._units]))
+        if len(units) < 2 or self.spec.keeps_earlier_format:
+            return None
+        line, text = self._units[units[1]]
+        reason = f"is in {units[1]}, but earlier {'files' if earlier else 'values'} are in {units[0]}"
+        fix = f"Load each currency into its own column or dataset, or declare {self.spec.setting}.type: string."
+        return Finding(reason, line, self.spec.name, text, fix)
+
+
+def _exceeds_one(numbers: pl.Series) -> pl.Series:
+    return numbers.cast(pl.Float64).abs() > 1
 
 
 def _unknown_codes(units: pl.Series) -> list[str]:

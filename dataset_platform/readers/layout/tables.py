@@ -15,7 +15,7 @@ CHOOSE_TABLE = "Set source.format.table to the number of one, from 1."
 PAGE_NUMBER = r"(?i)\b(?:page|seite|blatt|p[aá]gina|sid[ae]|sivu|strona)\W*\d+"
 
 
-class Table(NamedTuple):
+class TableStart(NamedTuple):
     """The top of one table."""
 
     titles: list[SampleRow]
@@ -26,15 +26,15 @@ class Table(NamedTuple):
         return (self.titles[0] if self.titles else self.header).line
 
 
-def find_tables(rows: Iterable[SampleRow], settings: Format) -> list[Table]:
+def find_tables(rows: Iterable[SampleRow], settings: Format) -> list[TableStart]:
     """The tables of a file of several parts. Metadata before a table is none, nor is a table's next page."""
-    tables: list[Table] = []
+    tables: list[TableStart] = []
     top_rows: list[SampleRow] = []  # all rows above the first header
     metadata_width = 0
     records: list[SampleRow] = []  # of the part above
     for block in (block for block in _blocks(rows) if block and block != rows):
         title_count = count_sparse_rows(block)
-        table = Table(block[:title_count], block[title_count])
+        table = TableStart(block[:title_count], block[title_count])
         header, *below = block[title_count:]
         if tables and header.cells == tables[-1].header.cells:
             if not settings.skip_headings and not _texts(table.titles) <= _texts(top_rows):

@@ -123,8 +123,10 @@ def _with_short_readahead(files: "ds.FileSystemDataset") -> "ds.Dataset":
     """By default Arrow decodes hundreds of megabytes ahead of a query. DuckDB has no setting for its scanner."""
     import pyarrow.dataset as ds
 
-    class Files(ds.FileSystemDataset):  # type: ignore[misc]
+    class ShortReadahead(ds.FileSystemDataset):  # type: ignore[misc]
+        """Reads only a little ahead, which bounds the memory of a scan."""
+
         def scanner(self, **options: Any) -> ds.Scanner:
             return super().scanner(**{"batch_readahead": 2, "fragment_readahead": 1} | options)
 
-    return Files(list(files.get_fragments()), files.schema, files.format, files.filesystem)
+    return ShortReadahead(list(files.get_fragments()), files.schema, files.format, files.filesystem)
