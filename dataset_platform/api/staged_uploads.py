@@ -151,8 +151,9 @@ def usable_modes(dataset: DatasetSpec) -> list[ModeName]:
 def modes_without_overwrite(dataset: DatasetSpec) -> list[ModeName]:
     """The dataset's own mode and, if that overwrites rows, the one that adds only the new keys."""
     own = dataset.config.load_mode
+    modes = (LOAD_MODES[name] for name in usable_modes(dataset))
     return [
-        mode for mode in usable_modes(dataset) if mode == own.name or (own.overwrites_rows and mode == "insert_new")
+        mode.name for mode in modes if mode == own or (own.overwrites_rows and mode.needs_key and mode.only_inserts)
     ]
 
 

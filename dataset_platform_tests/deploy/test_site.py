@@ -31,8 +31,11 @@ def test_an_owner_logs_in_at_the_proxy_and_undoes_a_load_under_her_name(project,
         olga.wait_for_url(f"{stack.public}/actions/*")
         eventually(lambda: project.rows() == [("Oslo",)])
         olga.goto(f"{stack.public}/inbox")
-        (cookie,) = olga.context.cookies()
-        assert (cookie["secure"], cookie["httpOnly"], cookie["sameSite"]) == (True, True, "Lax")
+        cookies = {cookie["name"]: cookie for cookie in olga.context.cookies()}
+        assert {(each["secure"], each["httpOnly"], each["sameSite"]) for each in cookies.values()} == {
+            (True, True, "Lax")
+        }
+        cookie = cookies["dsp_session"]
 
         olga.locator("details.account summary").click()
         olga.get_by_role("button", name="Log out").click()
