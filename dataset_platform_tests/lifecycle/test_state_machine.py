@@ -73,7 +73,7 @@ has_batches = precondition(lambda machine: machine.model.table.batches)
 class TableHistory(RuleBasedStateMachine):
     def __init__(self, project, wait, crashes):
         super().__init__()
-        project.declare(load={"mode": "append", "key": "id"})
+        project.declare(load={"mode": "append", "key": "id"}, source={"format": {"skip_totals": False}})  # 3 + 4 = 7
         self.project = project
         self.dataset = project.dataset
         self.wait = wait
@@ -99,12 +99,13 @@ class TableHistory(RuleBasedStateMachine):
             patch.setattr(delta_log, "commit", crashing_commit)
             patch.setattr(Transaction, "_report_failure", lambda *_: None)
             patch.setattr(ReportStore, "save", lambda _, report, workspace: Workspace.release(workspace))
-            patch.setattr(ReportStore, "recover", lambda _: None)
+            patch.setattr(ReportStore, "recover", lambda _, own_id=None: None)
             try:
-                action()
+                report = action()
             except Crash:
                 self.crashes.add(crash)
                 return crash == "after commit"
+        assert report.ok, report.all_errors()
         return True  # it had nothing to commit
 
     @rule(loads=st.lists(st.tuples(MODES, ROWS, CRASHES), min_size=1, max_size=3))

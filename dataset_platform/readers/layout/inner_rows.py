@@ -65,7 +65,7 @@ class InnerRows:
         body = Body([row for row in self._layout.first_rows if row.line not in lines], self._layout.body.width)
         start_sections = len(rows) > 1 and self._divides_table(body)
         set_apart = after_gaps(self._layout.first_rows)
-        for row in rows:
+        for row in (row for row in rows if not _is_serial_id(body, row)):
             is_odd = row.line not in self._short_lines and _is_odd(body, row)  # alone, a short row is invalid
             has_sign = start_sections or row.line in set_apart or is_odd
             # Where records have such gaps too, only the place at the top adds to an odd text.
@@ -125,6 +125,12 @@ def tables_with_inner_rows(body: Body, rows: pl.DataFrame, tables: pl.Series) ->
         return []
     lines = pl.concat([_label_rows(body, rows)[LINE], _lone_text_rows(body, rows)[LINE]])
     return tables.filter(rows[LINE].is_in(lines.implode())).to_list() if len(lines) else []
+
+
+def _is_serial_id(body: Body, row: SampleRow) -> bool:
+    """Whether a row's only text differs from all others of its column just by its number, as `A7` from `A8`."""
+    prefixes = {text.rstrip("0123456789") for text in body.column(row.cells.index(row.text))}
+    return row.text[-1].isdigit() and prefixes == {row.text.rstrip("0123456789")}
 
 
 def _is_odd(body: Body, row: SampleRow) -> bool:

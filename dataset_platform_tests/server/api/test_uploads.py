@@ -113,7 +113,8 @@ def test_a_key_that_cannot_read_sees_no_stored_value(project, client, settings):
     project.declare(**{"load": {"key": "id"}} | settings)
     blind = client_of(project, new_key(project, "upload"))
     for route in ("preview", "uploads"):
-        assert "987654321" in upload(client, "id,note\n1,b\n", route).text
+        is_error_without_values = route == "preview" and "columns" in settings  # a server may log it
+        assert ("987654321" in upload(client, "id,note\n1,b\n", route).text) != is_error_without_values
         answer = upload(blind, "id,note\n1,c\n", route)
         assert "987654321" not in answer.text and answer.json()["table_rows"] is None
 
