@@ -123,7 +123,7 @@ def time_pulls(root: Path, count: int) -> None:
     """Schedules pulls of a small table for one minute, and measures from then until the last has ended."""
     with closing(sqlite3.connect(root / "shop.db")) as database:
         database.executescript("create table orders (id integer primary key); insert into orders values (1), (2);")
-    due = datetime.fromtimestamp((time.time() + 90) // 60 * 60, UTC)  # time enough to reload the definitions
+    due = datetime.fromtimestamp((time.time() + 150) // 60 * 60, UTC)  # the daemon reloads once a minute
     runs_before = len(run_statuses(root))
     for number in range(count):
         (root / "datasets" / f"pull{number}.yaml").write_text(PULL % f"{due.minute} {due.hour} * * *")
