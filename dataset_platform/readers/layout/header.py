@@ -215,7 +215,8 @@ def _more_header_rows(header: SampleRow, below: list[SampleRow], body: Body, set
         if completes_header and (labels or not cells[0]):
             weight += STRONG
         is_heading = body.width > 1 and not any(cells[1:])
-        is_comparable = bool(labels) or completes_header or len(body.rows) > 1  # one row of text sets no pattern
+        # One row of text sets no pattern, so above it only usual names count.
+        is_comparable = bool(labels) or completes_header or len(body.rows) > 1 or starts_with_usual_names(row)
         if not values and not is_heading and is_comparable and weight >= DOUBT:  # a word among numbers may be invalid
             count = below.index(row) + 1
         elif not labels:
