@@ -27,13 +27,19 @@ _COLUMNS_PER_PATTERN = 400
 
 
 class Leniency(IntEnum):
-    """What plain text may hold. Each level includes those before it, and takes a little longer to read."""
+    """What plain text may hold. A higher level takes a little longer to read."""
 
     STRICT = 0
     LINE_BREAKS = 1
     PADDED_VALUES = 2
+    """Line breaks, and spaces around values."""
     PADDED_QUOTES = 3
-    """But no line breaks. Only the general path can tell those from a stray quote."""
+    """Spaces around values and around their quotes."""
+
+    @property
+    def allows_line_breaks(self) -> bool:
+        """Beside padded quotes, only the general path can tell a line break in a value from a stray quote."""
+        return self in (Leniency.LINE_BREAKS, Leniency.PADDED_VALUES)
 
 
 @dataclass(frozen=True)
@@ -220,7 +226,7 @@ def _text_field_pattern(dialect: CsvDialect, leniency: Leniency) -> str:
     bare = _text_pattern(rf"[^\x00\r\n{delimiter}{quote}]", rf"[^\x00\s{delimiter}{quote}]", leniency)
     if not quote:
         return bare
-    line_break = r"|\r?\n" if Leniency.STRICT < leniency < Leniency.PADDED_QUOTES and dialect.multiline else ""
+    line_break = r"|\r?\n" if leniency.allows_line_breaks and dialect.multiline else ""
     inner = rf"(?:[^\x00\r\n{quote}]|{quote}{quote}{line_break})"
     quoted = _text_pattern(inner, rf"(?:[^\x00\s{quote}]|{quote}{quote})", leniency)
     return f"(?:{bare}|{_in_quotes(quoted, dialect, leniency)})"
